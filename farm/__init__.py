@@ -1,0 +1,1 @@
+"""wheelfarm: recipe -> plan -> toolchain -> compile -> gate -> store."""

@@ -1,0 +1,150 @@
+"""One wheel to be built: a release of a recipe, for a combination."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from farm.catalog.model import Recipe, Release
+from farm.combos import Combination, Machine, Minor, Tag, WheelName
+from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
+from farm.folders import digest, file_digest
+
+NOT_SOURCE = (".git", "__pycache__", "build", "dist", "*.egg-info")
+"""What is left out from the top of a local source folder."""
+_NOT_INPUTS = {"matrix", "incompatible", "cost", "revision"}
+
+
+@dataclass(frozen=True)
+class Host:
+    """The machine whose own toolchain builds, which decides the platform tag and the variant."""
+
+    machine: Machine
+    gcc: int
+
+    @property
+    def variant(self) -> str:
+        if self.machine.has_release_torch:
+            return ""
+        return "local" + digest([self.machine.torch, self.machine.cxx11_abi])[:8]
+
+
+@dataclass(frozen=True)
+class Build:
+    recipe: Recipe
+    release: Release
+    combination: Combination
+    short: bool = False
+    trim: tuple[int, ...] = ()
+    host: Host | None = None
+    """Nothing for a managed toolchain."""
+
+    @cached_property
+    def wheel(self) -> WheelName:
+        c = self.combination
+        tag = Tag(c.runtime, c.archs, None if self.short else c.torch, self._variant or None)
+        if self.host:
+            glibc, machine = Minor.of(self.host.machine.glibc or ""), self.host.machine.machine
+        else:
+            glibc, machine = c.torch_build.glibc if c.torch_build else Minor(2, 28), "x86_64"
+        release = self.release
+        return WheelName(self.recipe.name, release.version, tag, c.python, glibc, machine, release.revision)
+
+    @property
+    def _variant(self) -> str:
+        name = self.release.trim.name if self.release.trim else "trim"
+        trimmed = name + "x".join(map(str, self.trim)) if self.trim else ""
+        return trimmed + (self.host.variant if self.host else "")
+
+    @property
+    def filename(self) -> str:
+        return str(self.wheel)
+
+    @property
+    def label(self) -> str:
+        return self.wheel.label
+
+    @property
+    def gcc(self) -> int | None:
+        torch_build = self.combination.torch_build
+        return self.host.gcc if self.host else torch_build.gcc if torch_build else None
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """Patterns of the source files that trimming drops."""
+        return self.release.trim.left_out(self.trim) if self.trim and self.release.trim else ()
+
+    @property
+    def obstacle(self) -> str | None:
+        """The cause, if this build cannot work."""
+        c = self.combination
+        ruled_out = (rule.reason for rule in self.release.incompatible if rule.applies(c, self.gcc))
+        # The host's torch exists, whatever the tables say.
+        return compiler_obstacle(c) or next(ruled_out, None) or (None if self.host else torch_obstacle(c))
+
+    def nearest(self, fixed: tuple[str, ...] = ()) -> "Build | None":
+        found = nearest(
+            self.combination, lambda c: not replace(self, combination=c, host=None).obstacle, fixed
+        )
+        return found and replace(self, combination=found)
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """What cannot be built, why, and what can."""
+        if cause := self._trim_obstacle():
+            return f"{self.label} cannot be built:\n{cause}"
+        if not (cause := self.obstacle):
+            return None
+        return f"{self.label} cannot be built:\n{cause}\n{self._advice()}"
+
+    def _advice(self) -> str:
+        if not (other := self.nearest()):
+            return "No combination works with this release."
+        wanted, found = self.combination, other.combination
+        changes = [found.option(axis) for axis in AXES if getattr(found, axis) != getattr(wanted, axis)]
+        changes += ["--toolchain managed"] if self.host else []
+        return (
+            f"The nearest that can is {other.wheel.tag} for Python {found.python}: use {' '.join(changes)}."
+        )
+
+    def _trim_obstacle(self) -> str | None:
+        offered = self.release.trim
+        if self.trim and not offered:
+            return "This release has no sizes to trim. Leave trim out."
+        if offered and (unknown := [size for size in self.trim if size not in offered.sizes]):
+            serving = min((size for size in offered.sizes if size > unknown[0]), default=None)
+            advice = f" The kernels for {serving} serve it: use --trim {serving}." if serving else ""
+            return (
+                f"It has no {offered.name} {unknown[0]}, only {', '.join(map(str, offered.sizes))}.{advice}"
+            )
+        return None
+
+    @property
+    def source_digest(self) -> str:
+        source = self.release.source
+        if source.path:
+            root = self.recipe.folder / source.path
+            return digest(
+                {str(file.relative_to(root)): file_digest(file) for file in _files(root, self.recipe)}
+            )
+        return source.sha256 or source.commit or ""
+
+    @property
+    def recipe_digest(self) -> str:
+        """Covers what shapes the wheel. New rows, cost hints and new keys at their default do not."""
+        keys = self.release.model_dump(exclude=_NOT_INPUTS, exclude_defaults=True, warnings=False)
+        keys["source"] = self.release.source.subdir
+        patches = [
+            (self.recipe.folder / patch).read_text("utf-8-sig", "replace") for patch in self.release.patches
+        ]
+        return digest([keys, patches, self.recipe.license, str(self.combination.torch)])
+
+
+def _files(root: Path, recipe: Recipe) -> list[Path]:
+    tops = [top for top in root.iterdir() if not any(top.match(pattern) for pattern in NOT_SOURCE)]
+    found = [file for top in tops for file in (top.rglob("*") if top.is_dir() else [top])]
+    own = {recipe.folder / "recipe.toml", *recipe.gpu_checks}
+    return [
+        file
+        for file in found
+        if file.is_file() and "__pycache__" not in file.parts and file.resolve() not in own
+    ]

@@ -1,0 +1,124 @@
+"""The kinds of value in a recipe, each read as people write it."""
+
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import Annotated, Any, TypeVar
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
+
+from farm.combos import Arch, Archs, Minor, Runtime, parse_archs, parse_python, parse_torch
+
+T = TypeVar("T")
+
+
+class Table(BaseModel):
+    """A TOML table whose keys may be in any case, and must all be known."""
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            raise ValueError(f"expected a table of keys, not {table!r}.")
+        known: dict[str, Any] = {}
+        for written, value in table.items():
+            key = written.strip().lower().replace("-", "_")
+            if key not in cls.model_fields:
+                close = get_close_matches(key, cls.model_fields, n=1)
+                hint = (
+                    f"Did you mean {close[0]!r}?" if close else f"Keys here: {', '.join(cls.model_fields)}."
+                )
+                raise ValueError(f"unknown key {written!r}. {hint}")
+            if key in known:
+                raise ValueError(f"{key!r} is given twice. Keep one.")
+            known[key] = value
+        return known
+
+
+def _text(parse: Callable[[str], Any]) -> PlainValidator:
+    def validate(value: Any) -> Any:
+        if isinstance(value, bool) or not isinstance(value, str | int):
+            raise ValueError(f"expected text in quotes, not {value!r}.")
+        return parse(str(value).strip())
+
+    return PlainValidator(validate)
+
+
+def _matching(pattern: str, expected: str, change: Callable[[str], str] = str) -> PlainValidator:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, change(text)):
+            raise ValueError(f"{text!r} is not {expected}.")
+        return change(text)
+
+    return _text(parse)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _split(value: Any) -> Any:
+    return re.split("[,;]", value) if isinstance(value, str) else _listed(value)
+
+
+def _inside(text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{text!r} leaves its folder. Give a relative path without '..'.")
+    return str(path)
+
+
+def _public_version(text: str) -> Version:
+    if (version := Version(text)).local:
+        raise ValueError(f"the tag is added by wheelfarm. Write {version.public!r}.")
+    return version
+
+
+def _range(text: str) -> SpecifierSet:
+    return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
+
+
+def _not_empty(values: tuple[T, ...]) -> tuple[T, ...]:
+    if not values:
+        raise ValueError("the list is empty. Give at least one value.")
+    return values
+
+
+def matches(path: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a file, named from the root of the source, is among a recipe's patterns."""
+    return any(fnmatchcase(path, pattern) for pattern in patterns)
+
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Some = Annotated[tuple[T, ...], BeforeValidator(_split), AfterValidator(_not_empty)]
+
+Name = Annotated[NormalizedName, _text(lambda text: canonicalize_name(text, validate=True))]
+PublicVersion = Annotated[Version, _text(_public_version)]
+Range = Annotated[SpecifierSet, _text(_range)]
+Dependency = Annotated[str, _text(lambda text: str(Requirement(text)))]
+InnerPath = Annotated[str, _text(_inside)]
+Word = Annotated[str, _matching("[a-z]+", "one word of letters", str.lower)]
+Module = Annotated[str, _matching(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name, as it is imported")]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
+Setting = Annotated[str, _text(str)]
+Sha256 = Annotated[str, _matching("[0-9a-f]{64}", "a SHA-256 of 64 hexadecimal digits", str.lower)]
+Commit = Annotated[str, _matching("[0-9a-f]{40}", "a full commit of 40 hexadecimal digits", str.lower)]
+TagForm = Annotated[str, _matching("long|short", '"long" or "short"', str.lower)]
+CudaVersion = Annotated[Runtime, _text(Runtime.cuda)]
+RocmVersion = Annotated[Runtime, _text(Runtime.rocm)]
+TorchVersion = Annotated[Minor, _text(parse_torch)]
+PythonVersion = Annotated[Minor, _text(parse_python)]
+OneArch = Annotated[Arch, _text(Arch.parse)]
+WheelArchs = Annotated[
+    Archs,
+    _text(parse_archs),
+    BeforeValidator(lambda value: "+".join(map(str, value)) if isinstance(value, list) else value),
+]

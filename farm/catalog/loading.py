@@ -1,0 +1,102 @@
+"""Find recipes and read them, with errors that name the file, the key and the fix."""
+
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from farm.catalog.model import Recipe
+from farm.errors import BadInput
+
+MAX_RECIPE_BYTES = 256 * 1024
+RECIPE_FILE = "recipe.toml"
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel ships the catalogue inside the package; a checkout has it at the top.
+CATALOGUE = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+
+
+def catalogue_names() -> list[str]:
+    return sorted(file.parent.name for file in CATALOGUE.glob(f"*/{RECIPE_FILE}"))
+
+
+def catalogue() -> list[Recipe]:
+    return [load_recipe(CATALOGUE / name) for name in catalogue_names()]
+
+
+def find_recipe(wanted: str) -> Recipe:
+    """A catalogue name, or the path of a recipe's folder. `==VERSION` after it keeps one release."""
+    where, pinned, version = wanted.partition("==")
+    recipe = load_recipe(_locate(where.strip()))
+    if not pinned:
+        return recipe
+    kept = tuple(release for release in recipe.release if str(release.version) == version.strip())
+    if not kept:
+        known = ", ".join(str(release.version) for release in recipe.release)
+        raise BadInput(f"{recipe.name} has no release {version!r}. It has {known}.")
+    return recipe.model_copy(update={"release": kept})
+
+
+def _locate(wanted: str) -> Path:
+    names, path = catalogue_names(), Path(wanted)
+    if canonicalize_name(wanted) in names:
+        return CATALOGUE / canonicalize_name(wanted)
+    if wanted and path.exists():
+        return path
+    close = get_close_matches(canonicalize_name(wanted), names, n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"The catalogue has {', '.join(names)}."
+    raise BadInput(f"{wanted!r} is neither a recipe in the catalogue nor a folder. {hint}")
+
+
+def load_recipe(path: Path) -> Recipe:
+    file = path / RECIPE_FILE if path.is_dir() else path
+    try:
+        recipe = Recipe.model_validate(_read(file))
+    except ValidationError as invalid:
+        # pydantic also calls a list too short when its only item was invalid.
+        errors = [error for error in invalid.errors() if error["type"] != "too_short"] or invalid.errors()
+        raise BadInput("\n".join(f"{file}: {_explain(error)}" for error in errors[:10])) from None
+    recipe._folder = file.parent.resolve()
+    _check_files(recipe, file)
+    return recipe
+
+
+def _read(file: Path) -> dict[str, object]:
+    try:
+        if file.stat().st_size > MAX_RECIPE_BYTES:
+            raise BadInput(f"{file} is larger than {MAX_RECIPE_BYTES // 1024} KiB, the limit for a recipe.")
+        # Numbers keep their spelling, so that an unquoted 3.10 is not 3.1.
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"), parse_float=str)
+    except OSError as error:
+        raise BadInput(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Text and versions go in straight quotes, as in version = "2.8.3".'
+        raise BadInput(f"{file} is not valid TOML: {error}. {hint}") from None
+    except RecursionError:
+        raise BadInput(f"{file} is nested too deeply to be a recipe.") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+    if error["type"] == "missing":
+        message = f"missing. Add the key {error['loc'][-1]!r}."
+    else:
+        message = error["msg"].removeprefix("Value error, ")
+    return f"{key.lstrip('.')}: {message}" if key else message
+
+
+def _check_files(recipe: Recipe, file: Path) -> None:
+    for number, release in enumerate(recipe.release, 1):
+        for patch in release.patches:
+            if not (recipe.folder / patch).is_file():
+                raise BadInput(f"{file}: release[{number}].patches: {patch} is not in the recipe's folder.")
+        if release.source.path and not (recipe.folder / release.source.path).is_dir():
+            raise BadInput(
+                f"{file}: release[{number}].source.path: {release.source.path} is not a folder. "
+                "The path starts at the recipe's folder."
+            )

@@ -1,0 +1,164 @@
+"""What a `recipe.toml` may say. docs/recipes.md describes each key."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
+
+from farm.catalog import fields as f
+from farm.catalog.fields import Many, Some, Table
+from farm.combos import Combination
+
+
+class Source(Table):
+    pypi: f.Name | None = None
+    url: str | None = None
+    git: str | None = None
+    path: str | None = None
+    sha256: f.Sha256 | None = None
+    commit: f.Commit | None = None
+    subdir: f.InnerPath = "."
+
+    @model_validator(mode="after")
+    def _one_pinned_origin(self) -> Self:
+        pins = {"pypi": "sha256", "url": "sha256", "git": "commit", "path": None}
+        origins = [origin for origin in pins if getattr(self, origin)]
+        if len(origins) != 1:
+            raise ValueError("give exactly one of pypi, url, git and path.")
+        for pin in ("sha256", "commit"):
+            if (pin == pins[origins[0]]) != bool(getattr(self, pin)):
+                verb = "takes no" if getattr(self, pin) else "needs its"
+                raise ValueError(f"a {origins[0]} source {verb} {pin}.")
+        return self
+
+
+class Row(Table):
+    """One row of a matrix: every combination of its values."""
+
+    cuda: Some[f.CudaVersion] = ()
+    rocm: Some[f.RocmVersion] = ()
+    torch: Some[f.TorchVersion]
+    python: Some[f.PythonVersion]
+    arch: Some[f.WheelArchs]
+    tag: f.TagForm = "long"
+    trim: Some[PositiveInt] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.cuda) == bool(self.rocm):
+            raise ValueError('give either cuda or rocm, as in cuda = "13.0".')
+        if self.tag == "short" and len(set(self.torch)) > 1:
+            raise ValueError(
+                "a short tag leaves torch out, so builds for several would share one file name. "
+                "Keep a single torch in this row."
+            )
+        return self
+
+    def combinations(self) -> Iterator[Combination]:
+        for values in product(self.cuda or self.rocm, self.torch, self.python, self.arch):
+            yield Combination(*values)
+
+
+class Incompatible(Table):
+    """Rules out the combinations for which all of its conditions hold."""
+
+    cuda: f.Range | None = None
+    torch: f.Range | None = None
+    python: f.Range | None = None
+    gcc: f.Range | None = None
+    arch: Some[f.OneArch] = ()
+    arch_below: f.OneArch | None = None
+    reason: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if self.model_fields_set == {"reason"}:
+            raise ValueError('say what is ruled out, as in cuda = "<11.8".')
+        return self
+
+    def applies(self, combination: Combination, gcc: int | None) -> bool:
+        cuda = combination.runtime.version if combination.runtime.kind == "cuda" else None
+        ranges = [(self.cuda, cuda), (self.torch, combination.torch), (self.python, combination.python)]
+        for allowed, version in [*ranges, (self.gcc, gcc)]:
+            if allowed is not None and (version is None or str(version) not in allowed):
+                return False
+        below = self.arch_below
+        if below and not any(arch.family == below.family and arch < below for arch in combination.archs):
+            return False
+        return not self.arch or any(arch in self.arch for arch in combination.archs)
+
+
+class Trim(Table):
+    """Kernels that come in sizes, of which a user may want only some."""
+
+    name: f.Word
+    sizes: Some[PositiveInt]
+    files: Many[f.InnerPath]
+
+    @model_validator(mode="after")
+    def _files_name_a_size(self) -> Self:
+        if not self.files or not all("{size}" in pattern for pattern in self.files):
+            raise ValueError("each pattern in files needs {size} where the file's name has its size.")
+        return self
+
+    def left_out(self, kept: tuple[int, ...]) -> tuple[str, ...]:
+        dropped = [size for size in self.sizes if size not in kept]
+        return tuple(pattern.replace("{size}", str(size)) for pattern in self.files for size in dropped)
+
+
+class Cost(Table):
+    """What such files take for one architecture, until this machine has timed them."""
+
+    files: f.InnerPath
+    count: PositiveInt = 1
+    seconds: PositiveFloat
+    memory_mb: PositiveInt
+
+
+class Release(Table):
+    version: f.PublicVersion
+    revision: NonNegativeInt = 0
+    source: Source
+    modules: Some[f.Module]
+    env: dict[f.Variable, f.Setting] = Field(default_factory=dict)
+    patches: Many[f.InnerPath] = ()
+    build_options: Many[str] = ()
+    build_requires: Many[f.Dependency] = ()
+    requires: Many[f.Dependency] = ()
+    license_files: Many[f.InnerPath] = ()
+    device_code: bool = True
+    system_libraries: Many[str] = ()
+    torch_free: Many[f.InnerPath] = ()
+    torch_free_std: PositiveInt = 17
+    lean: Many[f.InnerPath] = ()
+    trim: Trim | None = None
+    cost: Many[Cost] = ()
+    incompatible: Many[Incompatible] = ()
+    matrix: Many[Row] = Field(min_length=1)
+
+
+class Recipe(Table):
+    name: f.Name
+    summary: str
+    license: str = Field(min_length=1)
+    homepage: str | None = None
+    release: Many[Release] = Field(min_length=1)
+
+    _folder: Path = PrivateAttr()
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
+    @property
+    def gpu_checks(self) -> list[Path]:
+        return sorted(self.folder.glob("test_*.py"))
+
+    @model_validator(mode="after")
+    def _distinct_versions(self) -> Self:
+        versions = [release.version for release in self.release]
+        if twice := next((version for version in versions if versions.count(version) > 1), None):
+            raise ValueError(f"release {twice} is given twice, so their file names would clash. Merge them.")
+        return self

@@ -1,0 +1,48 @@
+"""Options that several commands share. Each can also be set as a `WHEELFARM_*` variable."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+
+def option(name: str, help: str, metavar: str | None = None, **settings: Any) -> Any:
+    variable = "WHEELFARM_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", help=help, metavar=metavar, envvar=variable, **settings)
+
+
+class Kind(StrEnum):
+    managed = "managed"
+    host = "host"
+
+
+Recipes = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[RECIPE]...", help="Catalogue names or recipe folders.", show_default=False),
+]
+Json = Annotated[bool, option("json", "Print JSON alone on standard output.")]
+StoreLocation = Annotated[
+    str | None, option("store", "Where wheels are kept. Default: $XDG_DATA_HOME/wheelfarm/store.", "STORE")
+]
+Host = Annotated[str, option("host", "The address to listen on.", "ADDRESS")]
+Port = Annotated[int, option("port", "The port to listen on; 0 takes a free one.", "PORT", min=0, max=65535)]
+Cuda = Annotated[
+    list[str] | None, option("cuda", "13.0 or cu130. Repeat it, or list with commas.", "VERSION")
+]
+Rocm = Annotated[list[str] | None, option("rocm", "6.4.", "VERSION")]
+Torch = Annotated[list[str] | None, option("torch", "2.11.", "VERSION")]
+Python = Annotated[
+    list[str] | None, option("python", "3.12. With --toolchain host, also an interpreter's path.", "VERSION")
+]
+Arch = Annotated[
+    list[str] | None, option("arch", "sm90, 9.0 or H100; sm80+sm90 is one wheel for both.", "GPU")
+]
+Trim = Annotated[list[str] | None, option("trim", "Keep only these head or hidden dimensions.", "SIZES")]
+ToolchainKind = Annotated[
+    Kind,
+    option("toolchain", "Bring a compiler, Python and torch, or use the machine's.", case_sensitive=False),
+]
+Jobs = Annotated[
+    int | None, option("jobs", "Compilers at once, memory allowing. Default: free cores.", "N", min=1)
+]
+NoCache = Annotated[bool, option("no-cache", "Neither read nor fill the object cache.")]

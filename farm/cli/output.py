@@ -1,0 +1,28 @@
+"""Results go to standard output; everything else goes to standard error."""
+
+import json
+import sys
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def result(text: str, data: object, *, as_json: bool) -> None:
+    print(json.dumps(data, indent=2) if as_json else text, flush=True)
+
+
+def fail(message: str, *, as_json: bool) -> None:
+    say(message)
+    if as_json:
+        result(message, {"error": message}, as_json=True)
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

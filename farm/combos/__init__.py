@@ -1,0 +1,29 @@
+"""CUDA, ROCm, GPUs, torch and tags as parsed values, and the facts about what works with what."""
+
+from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs
+from farm.combos.combination import FALLBACK, Combination
+from farm.combos.facts import CUDAS, TORCH_BUILDS, Cuda, TorchBuild
+from farm.combos.machine import Machine
+from farm.combos.tag import Tag, WheelName
+from farm.combos.versions import Minor, Runtime, parse_python, parse_torch
+
+__all__ = [
+    "CUDAS",
+    "FALLBACK",
+    "KNOWN_ARCHS",
+    "TORCH_BUILDS",
+    "Arch",
+    "Archs",
+    "Combination",
+    "Cuda",
+    "Machine",
+    "Minor",
+    "Runtime",
+    "Tag",
+    "TorchBuild",
+    "WheelName",
+    "join_archs",
+    "parse_archs",
+    "parse_python",
+    "parse_torch",
+]

@@ -1,0 +1,78 @@
+"""GPU architectures, and which code runs on which GPU."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Literal
+
+from farm.combos.data import DATA
+from farm.errors import BadInput
+
+# Makers' words, and the form and memory that follow a name in nvidia-smi's output.
+_DECORATION = r"nvidia|geforce|tesla|amd|radeon|instinct|(?:sxm|pcie|nvl|hbm)\d?e?|\b\d+ ?gb\b"
+
+
+def _squeeze(text: str) -> str:
+    return re.sub(r"[\s_-]|rtx|gtx", "", re.sub(_DECORATION, "", text.lower()))
+
+
+_BY_NAME = {_squeeze(name): arch for arch, names in DATA["gpus"].items() for name in names}
+
+
+@dataclass(frozen=True, order=True)
+class Arch:
+    family: Literal["sm", "gfx"]
+    number: int
+    """Decimal for sm; gfx counts in hexadecimal."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Arch":
+        """Read `8.0`, `80`, `sm_80`, `SM80`, `A100` or `gfx90a`. `sm90a` counts as sm90."""
+        word = _squeeze(text)
+        word = _BY_NAME.get(word, word)
+        if found := re.fullmatch(r"(?:sm|compute)?([3-9]|[12]\d)\.?(\d)[af]?", word):
+            return cls("sm", int(found[1] + found[2]))
+        if found := re.fullmatch(r"gfx([1-9][0-9a-f]{2,3})", word):
+            return cls("gfx", int(found[1], 16))
+        close = get_close_matches(word, _BY_NAME, n=1, cutoff=0.75)
+        hint = f" {close[0].upper()} is {_BY_NAME[close[0]]}." if close else ""
+        raise BadInput(
+            f"{text!r} is not a GPU or an architecture. Write it as sm80, 8.0, A100 or gfx90a.{hint}"
+        )
+
+    @property
+    def gpus(self) -> list[str]:
+        """Names of GPUs of this architecture; none if it is unknown."""
+        return list(DATA["gpus"].get(str(self), []))
+
+    @property
+    def capability(self) -> str:
+        """As `TORCH_CUDA_ARCH_LIST` spells it."""
+        return f"{self.number // 10}.{self.number % 10}"
+
+    def runs_on(self, gpu: "Arch") -> bool:
+        """NVIDIA's machine code also runs on later GPUs of the same major. AMD's does not."""
+        if self.family == gpu.family == "sm":
+            return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
+        return self == gpu
+
+    def __str__(self) -> str:
+        return f"sm{self.number}" if self.family == "sm" else f"gfx{self.number:x}"
+
+
+Archs = tuple[Arch, ...]
+"""The architectures of one wheel, in rising order."""
+
+KNOWN_ARCHS: Archs = tuple(sorted(Arch.parse(name) for name in DATA["gpus"]))
+
+
+def parse_archs(text: str) -> Archs:
+    """One wheel's architectures: `sm80`, `8.0+9.0` or `sm80sm90`."""
+    if "ptx" in text.lower():
+        raise BadInput(f"{text!r} asks for PTX, but wheels hold machine code only. Leave +PTX out.")
+    parts = re.split(r"(?i)\+|(?<=[0-9a])(?=sm|gfx)", text)
+    return tuple(sorted({Arch.parse(part) for part in parts}))
+
+
+def join_archs(archs: Archs, separator: str = "") -> str:
+    return separator.join(map(str, archs))

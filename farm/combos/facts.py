@@ -1,0 +1,93 @@
+"""The compatibility tables as values."""
+
+from dataclasses import dataclass
+
+from farm.combos.arch import Arch
+from farm.combos.data import DATA
+from farm.combos.versions import Minor, Runtime
+
+_OLD_ABI_GCC = 9
+
+
+@dataclass(frozen=True)
+class Cuda:
+    version: Minor
+    newest_gcc: int
+    newest_managed_gcc: int
+    least_driver: int
+    oldest: Arch
+    newest: Arch
+    lacks: frozenset[Arch]
+
+    def compiles_for(self, arch: Arch) -> bool:
+        return self.oldest <= arch <= self.newest and arch not in self.lacks
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """One of PyTorch's own builds of a release."""
+
+    torch: Minor
+    runtime: Runtime
+    version: str
+    pythons: tuple[Minor, ...]
+    is_default: bool
+    """Whether a plain `pip install torch` gives this build."""
+    cxx11_abi: bool
+    glibc: Minor
+    gcc: int
+    """The gcc major that a managed toolchain uses."""
+    cxx_std: int
+    oldest_gpu: Arch
+
+    @property
+    def index(self) -> str | None:
+        """Where it is published, if not on the default index."""
+        return None if self.is_default else f"{DATA['torch']['index']}/{self.runtime}"
+
+    @property
+    def requirement(self) -> str:
+        return f"torch==={self.version}" if self.is_default else f"torch=={self.version}+{self.runtime}"
+
+
+CUDAS: dict[Minor, Cuda] = {
+    Minor.of(version): Cuda(
+        Minor.of(version),
+        row["gcc"],
+        row.get("managed_gcc", row["gcc"]),
+        row["driver"],
+        Arch.parse(row["oldest"]),
+        Arch.parse(row["newest"]),
+        frozenset(map(Arch.parse, row.get("lacks", []))),
+    )
+    for version, row in DATA["cuda"].items()
+}
+
+
+def _torch_build(torch: str, cuda: str) -> TorchBuild:
+    row, toolkit = DATA["torch"]["release"][torch], CUDAS[Minor.of(cuda)]
+    first, last = map(Minor.of, row["python"])
+    old_abi = cuda in row.get("old_abi", [])
+    return TorchBuild(
+        torch=Minor.of(torch),
+        runtime=Runtime.cuda(cuda),
+        version=row["version"],
+        pythons=tuple(Minor(3, minor) for minor in range(first.minor, last.minor + 1)),
+        is_default=cuda == row["default"],
+        cxx11_abi=not old_abi,
+        glibc=Minor(2, 17) if old_abi else Minor(2, 28),
+        gcc=_OLD_ABI_GCC if old_abi else min(row["gcc"], toolkit.newest_managed_gcc),
+        cxx_std=row.get("cxx_std", 17),
+        oldest_gpu=Arch.parse(row.get("oldest_gpu", {}).get(cuda, str(toolkit.oldest))),
+    )
+
+
+TORCH_BUILDS: dict[tuple[Minor, Runtime], TorchBuild] = {
+    (Minor.of(torch), Runtime.cuda(cuda)): _torch_build(torch, cuda)
+    for torch, row in DATA["torch"]["release"].items()
+    for cuda in row["cuda"]
+}
+
+
+def builds_of(torch: Minor) -> list[TorchBuild]:
+    return [build for build in TORCH_BUILDS.values() if build.torch == torch]

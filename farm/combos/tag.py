@@ -1,0 +1,114 @@
+"""The local version that says what a wheel is for, and the file name that carries it."""
+
+import re
+from dataclasses import dataclass
+
+from packaging.utils import InvalidWheelFilename, NormalizedName, parse_wheel_filename
+from packaging.version import Version
+
+from farm.combos.arch import Archs, join_archs, parse_archs
+from farm.combos.versions import Minor, Runtime, parse_python
+from farm.errors import BadInput
+
+_TAG = re.compile(
+    r"(?P<runtime>cu\d{3}|rocm\d+\.\d+)(?P<archs>(?:sm\d+|gfx[0-9a-f]+)+)"
+    r"(?:\.torch(?P<torch>\d+\.\d+))?(?:\.(?P<variant>(?!torch\d)[a-z][a-z0-9]*))?"
+)
+_LEGACY_GLIBC = {"manylinux1": Minor(2, 5), "manylinux2010": Minor(2, 12), "manylinux2014": Minor(2, 17)}
+
+
+@dataclass(frozen=True)
+class Tag:
+    """`cu118sm80.torch2.0`. The short form has no torch; anything but the plain build has a variant."""
+
+    runtime: Runtime
+    archs: Archs
+    torch: Minor | None = None
+    variant: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Tag":
+        found = _TAG.fullmatch(text.strip().removeprefix("+").lower())
+        if not found:
+            raise BadInput(f"{text!r} is not a tag such as cu130sm90.torch2.11.")
+        torch = Minor.of(found["torch"]) if found["torch"] else None
+        return cls(Runtime.parse(found["runtime"]), parse_archs(found["archs"]), torch, found["variant"])
+
+    def __str__(self) -> str:
+        segments = [
+            f"{self.runtime}{join_archs(self.archs)}",
+            self.torch and f"torch{self.torch}",
+            self.variant,
+        ]
+        return ".".join(segment for segment in segments if segment)
+
+
+@dataclass(frozen=True)
+class WheelName:
+    """The file name of a tagged wheel."""
+
+    name: NormalizedName
+    version: Version
+    """The public version, without the tag."""
+    tag: Tag
+    python: Minor
+    glibc: Minor
+    machine: str = "x86_64"
+    revision: int = 0
+
+    @classmethod
+    def parse(cls, filename: str) -> "WheelName":
+        try:
+            name, version, build, tags = parse_wheel_filename(filename)
+        except InvalidWheelFilename as error:
+            raise BadInput(f"{filename!r} is not the name of a wheel: {error}") from None
+        if not version.local:
+            raise BadInput(f"{filename} has no tag in its version, such as +cu130sm90.torch2.11.")
+        platforms = [found for tag in tags if (found := _manylinux(tag.platform))]
+        pythons = {tag.interpreter for tag in tags if tag.abi == tag.interpreter}
+        if not platforms or len(pythons) != 1:
+            raise BadInput(f"{filename} is not a manylinux wheel for one version of CPython.")
+        glibc, machine = min(platforms)
+        tag, python = Tag.parse(version.local), parse_python(pythons.pop())
+        return cls(name, Version(version.public), tag, python, glibc, machine, build[0] if build else 0)
+
+    @property
+    def full_version(self) -> str:
+        return f"{self.version}+{self.tag}"
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.full_version}"
+
+    @property
+    def stem(self) -> str:
+        """What the `.dist-info` and `.data` folders are called."""
+        return f"{self.name.replace('-', '_')}-{self.full_version}"
+
+    @property
+    def interpreter(self) -> str:
+        return f"cp{self.python.major}{self.python.minor}"
+
+    @property
+    def platform(self) -> str:
+        return f"manylinux_{self.glibc.major}_{self.glibc.minor}_{self.machine}"
+
+    @property
+    def compatibility(self) -> str:
+        return f"{self.interpreter}-{self.interpreter}-{self.platform}"
+
+    @property
+    def label(self) -> str:
+        """How filters, logs and errors name a build."""
+        return f"{self.name} {self.version} {self.interpreter} {self.tag}"
+
+    def __str__(self) -> str:
+        build = f"-{self.revision}" if self.revision else ""
+        return f"{self.stem}{build}-{self.compatibility}.whl"
+
+
+def _manylinux(platform: str) -> tuple[Minor, str] | None:
+    if found := re.fullmatch(r"manylinux_(\d+)_(\d+)_(\w+)", platform):
+        return Minor(int(found[1]), int(found[2])), found[3]
+    legacy, _, machine = platform.partition("_")
+    return (_LEGACY_GLIBC[legacy], machine) if legacy in _LEGACY_GLIBC else None

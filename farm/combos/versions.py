@@ -1,0 +1,75 @@
+"""Versions of Python, torch, CUDA and ROCm, however people spell them."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from farm.errors import BadInput
+
+_DOTTED = r"(\d{1,2})\.(\d{1,2})(?:\.\d+)*"
+
+
+class Minor(NamedTuple):
+    """A version to its minor number, which is what binaries depend on."""
+
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+    @classmethod
+    def of(cls, version: str) -> "Minor":
+        """The start of a version that a program reported, such as `2.7.0a0+79aa174`."""
+        if found := re.match(_DOTTED, version.strip()):
+            return cls(int(found[1]), int(found[2]))
+        raise BadInput(f"{version!r} is not a version such as 2.11.")
+
+
+def _squeeze(text: str) -> str:
+    return re.sub(r"[\s_=-]", "", text).lower()
+
+
+def _parse(text: str, patterns: list[str], what: str, example: str) -> Minor:
+    for pattern in patterns:
+        if found := re.fullmatch(pattern, _squeeze(text)):
+            return Minor(int(found[1]), int(found[2]))
+    raise BadInput(f"{text!r} is not a {what} version. Give major and minor, as in {example}.")
+
+
+def parse_python(text: str) -> Minor:
+    prefix = "(?:python|cpython|py|cp)?"
+    return _parse(text, [prefix + _DOTTED, prefix + r"(3)(\d{1,2})"], "Python", '"3.12"')
+
+
+def parse_torch(text: str) -> Minor:
+    return _parse(text, [rf"(?:pytorch|torch)?v?{_DOTTED}(?:\.[*x])?"], "torch", '"2.11"')
+
+
+@dataclass(frozen=True, order=True)
+class Runtime:
+    """CUDA or ROCm, at a version."""
+
+    kind: Literal["cuda", "rocm"]
+    version: Minor
+
+    @classmethod
+    def cuda(cls, text: str) -> "Runtime":
+        prefix = "(?:cuda|cu|v)?"
+        return cls("cuda", _parse(text, [prefix + _DOTTED, prefix + r"([1-9]\d)(\d)"], "CUDA", '"13.0"'))
+
+    @classmethod
+    def rocm(cls, text: str) -> "Runtime":
+        return cls("rocm", _parse(text, [f"(?:rocm|v)?{_DOTTED}"], "ROCm", '"6.4"'))
+
+    @classmethod
+    def parse(cls, text: str) -> "Runtime":
+        return cls.rocm(text) if _squeeze(text).startswith("rocm") else cls.cuda(text)
+
+    @property
+    def title(self) -> str:
+        return f"{'CUDA' if self.kind == 'cuda' else 'ROCm'} {self.version}"
+
+    def __str__(self) -> str:
+        major, minor = self.version
+        return f"cu{major}{minor}" if self.kind == "cuda" else f"rocm{major}.{minor}"

@@ -1,0 +1,17 @@
+"""The failures that reach a user as a message, each with its exit status."""
+
+
+class FarmError(Exception):
+    """Something failed, or problems were found."""
+
+    exit_status = 1
+
+
+class BadInput(FarmError, ValueError):
+    """An option, recipe or file that cannot be understood."""
+
+    exit_status = 2
+
+
+class Refused(BadInput):
+    """A combination that cannot work."""

@@ -1,0 +1,88 @@
+"""Where wheelfarm keeps things on this machine, and how processes share those folders."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+
+def cache_root() -> Path:
+    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wheelfarm").resolve()
+
+
+def default_store() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "wheelfarm" / "store"
+
+
+def digest(value: object) -> str:
+    """A stable SHA-256 of anything JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold a folder against other processes. Without `wait`, raise BlockingIOError if it is held."""
+    descriptor = os.open(folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
+    """Have `make` fill `folder`, unless some process has done so to the end.
+
+    Environments record their own path, so they are made in place and marked when whole.
+    """
+    whole = folder / ".whole"
+    if whole.exists():
+        return folder
+    lock = folder.parent / ".locks" / folder.name
+    lock.mkdir(parents=True, exist_ok=True)
+    with locked(lock):
+        if not whole.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            try:
+                make(folder)
+            except BaseException:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+            whole.touch()
+    return folder
+
+
+@contextmanager
+def work_folder() -> Iterator[Path]:
+    """A scratch folder at a fixed depth in the cache. Those that killed processes left are removed."""
+    parent = cache_root() / "work"
+    parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        with locked(parent):
+            _sweep(parent)
+            folder = Path(tempfile.mkdtemp(dir=parent))
+            held.enter_context(locked(folder))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sweep(parent: Path) -> None:
+    for folder in parent.glob("tmp*"):
+        try:
+            with locked(folder, wait=False):
+                shutil.rmtree(folder, ignore_errors=True)
+        except OSError:  # in use, just gone, or another user's
+            continue

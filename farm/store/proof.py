@@ -1,0 +1,53 @@
+"""What a wheel's record says about how it was made and what the gate saw."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Evidence = Literal["foreign", "import-tested", "gpu-tested"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Finding(Stored):
+    check: str
+    passed: bool
+    detail: str
+
+
+class Proof(Stored):
+    """The gate's report."""
+
+    findings: tuple[Finding, ...]
+    modules: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
+    """As found in the binaries, with any suffix: `sm90a`."""
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.passed]
+
+
+class Effort(Stored):
+    """What a compile took."""
+
+    hits: int
+    misses: int
+    retries: int
+    cpu_seconds: float
+    wall_seconds: float
+    peak_memory: int
+    """Resident bytes of the largest compiler."""
+
+
+class Origin(Stored):
+    """How wheelfarm built a wheel."""
+
+    source: str
+    source_digest: str
+    recipe_digest: str
+    toolchain: dict[str, str]
+    """Its kind, and the versions of nvcc, gcc, Python and torch."""
+    effort: Effort

@@ -1,0 +1,1 @@
+"""The package index: what a store holds, served to installers and people."""
