@@ -1,8 +1,10 @@
 """The one way to run another program: its environment, output, time limit and end."""
 
 import os
+import shutil
 import signal
 import subprocess
+import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -101,3 +103,11 @@ def output_of(
 def kill(pid: int) -> None:
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
+
+
+def own_program(name: str) -> Path:
+    """A program that was installed with wheelfarm, whether or not its environment is active."""
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
+    if found := shutil.which(name, path=os.pathsep.join([*folders, *os.get_exec_path()])):
+        return Path(found)
+    raise FarmError(f"{name} is missing, though wheelfarm requires it. Run: pip install {name}")

@@ -20,6 +20,8 @@ class Host:
 
     machine: Machine
     gcc: int
+    python: Path | None = None
+    """Nothing for the active environment's."""
 
     @property
     def variant(self) -> str:
@@ -85,7 +87,7 @@ class Build:
         found = nearest(
             self.combination, lambda c: not replace(self, combination=c, host=None).obstacle, fixed
         )
-        return found and replace(self, combination=found)
+        return replace(self, combination=found) if found else None
 
     @cached_property
     def refusal(self) -> str | None:

@@ -60,8 +60,7 @@ def _at(point: dict[str, Any], matrix: list[Build]) -> list[Build]:
     working = [build for build in moved if not build.obstacle]
     if not working:
         # What the user left open may give way: torch 2.8 alone implies a CUDA that it is built for.
-        by_archs = {(build.release.version, build.combination.archs): build for build in moved}
-        working = list(filter(None, (build.nearest((*point, "archs")) for build in by_archs.values())))
+        working = list(filter(None, (build.nearest((*point, "archs")) for build in moved)))
     newest = max(build.release.version for build in working or moved)
     kept = [build for build in working or moved if build.release.version == newest]
     return kept if working else kept[:1]

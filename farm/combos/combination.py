@@ -112,5 +112,10 @@ def _distance(a: Combination, b: Combination) -> tuple[int, ...]:
     def gap(x: Minor, y: Minor) -> int:
         return abs((x.major - y.major) * 20 + x.minor - y.minor)
 
-    gaps = gap(a.torch, b.torch), gap(a.python, b.python), gap(a.runtime.version, b.runtime.version)
-    return (sum(map(bool, gaps)), *gaps)
+    torch, python, cuda = (
+        gap(a.torch, b.torch),
+        gap(a.python, b.python),
+        gap(a.runtime.version, b.runtime.version),
+    )
+    needs_another_index = not (b.torch_build and b.torch_build.is_default)
+    return sum(map(bool, (torch, python, cuda))), torch, python, needs_another_index, cuda

@@ -1,0 +1,1 @@
+"""A compiler, a Python and a torch for a build: brought by wheelfarm, or the machine's own."""

@@ -1,0 +1,65 @@
+"""Cached virtual environments that hold one exact torch."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm import process
+from farm.combos import Minor, TorchBuild
+from farm.errors import FarmError
+from farm.folders import cache_root, digest, made_once
+from farm.toolchain import conda, network
+from farm.toolchain.probe import Interpreter, probe
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    facts: Interpreter
+    variables: dict[str, str]
+    """What this Python needs in order to run."""
+
+
+def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[str] = ()) -> Environment:
+    """uv links every environment's files to one copy, so that a second one costs seconds and no disk."""
+    # Without numpy torch warns on import, and its older releases need numpy 1.
+    numpy = "numpy<2" if torch.torch < Minor(2, 3) else "numpy"
+    wanted = sorted({torch.requirement, numpy, *requirements})
+
+    def install(folder: Path) -> None:
+        _install(folder, torch, python, wanted)
+        facts = probe(folder / "bin" / "python", process.clean_environment())
+        if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
+            raise FarmError(
+                f"The index gave torch {facts.machine.torch} (CUDA {facts.machine.torch_cuda}) for "
+                f"{torch.requirement}, not PyTorch's build for {torch.runtime.title}. Check your index settings."
+            )
+        (folder / "facts.json").write_text(facts.model_dump_json())
+
+    # An environment records its own path, so a cache that has moved makes new ones.
+    key = digest([wanted, python, cache_root()])[:12]
+    folder = made_once(
+        cache_root() / "toolchains" / f"torch{torch.torch}-{torch.runtime}-py{python}-{key}", install
+    )
+    facts = Interpreter.model_validate_json((folder / "facts.json").read_text())
+    return Environment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
+
+
+def _install(folder: Path, torch: TorchBuild, python: Minor, requirements: list[str]) -> None:
+    base = conda.prefix([f"python={python}"]) / "bin" / "python"
+    uv, env = process.own_program("uv"), network.download_environment()
+    process.output_of(
+        [uv, "venv", "--no-project", "--python", base, folder],
+        doing="make an environment",
+        cwd=folder.parent,
+        env=env,
+    )
+    mirror = os.environ.get("WHEELFARM_TORCH_INDEX", "").rstrip("/")
+    index = ["--index", f"{mirror}/{torch.runtime}" if mirror else torch.index] if torch.index else []
+    process.output_of(
+        [uv, "pip", "install", "--python", folder / "bin" / "python", *index, "--", *requirements],
+        doing=f"install {torch.requirement} for Python {python}",
+        cwd=folder,
+        env=env,
+    )

@@ -1,0 +1,33 @@
+"""The programs that do not shape a wheel, so that any good copy will do."""
+
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+
+from farm import process
+from farm.combos import Minor
+from farm.toolchain import conda
+
+_LEAST_CCACHE = Minor(4, 14)
+_OFFLINE_PATIENCE = 60
+
+
+@cache
+def cuobjdump(*, host: bool = False) -> Path:
+    """It lists the code of every architecture, whichever CUDA it came with."""
+    home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
+    if host and (own := shutil.which(f"{home}/bin/cuobjdump") or shutil.which("cuobjdump")):
+        return Path(own)
+    specs = ["cuda-version=13.0", "cuda-cuobjdump", "cuda-nvdisasm"]
+    return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "cuobjdump"
+
+
+@cache
+def ccache(*, host: bool = False) -> Path:
+    if host and (own := shutil.which("ccache")):
+        version = process.output_of([own, "--version"], doing="run ccache").split()[2]
+        if Minor.of(version) >= _LEAST_CCACHE:
+            return Path(own)
+    specs = [f"ccache={_LEAST_CCACHE}"]
+    return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "ccache"
