@@ -1,0 +1,164 @@
+"""Objects in S3, or in a server that speaks it and honours `If-None-Match` on writes."""
+
+import os
+import re
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from urllib3.exceptions import HTTPError
+
+from farm.errors import BadInput
+from farm.store.objects import CHUNK, Damaged, Unavailable
+
+PART_BYTES = 16 * 1024 * 1024
+_PARTS_AT_ONCE = 4
+_SIGNED_SECONDS = 3600
+_RACE_ATTEMPTS = 8
+_ADVICE = {
+    "NoSuchBucket": "Create the bucket, or correct its name.",
+    "AccessDenied": "Check the credentials' policy: reading needs s3:GetObject and s3:ListBucket.",
+    "SlowDown": "The server is throttling requests. Try again later, or raise AWS_MAX_ATTEMPTS.",
+    "NotImplemented": "A store needs a server with conditional writes (If-None-Match).",
+}
+_GENERAL_ADVICE = "Check the network, the AWS credentials and, for a server other than AWS, AWS_ENDPOINT_URL."
+
+
+class Bucket:
+    def __init__(self, location: str) -> None:
+        self._bucket, _, prefix = location.partition("://")[2].partition("/")
+        if not re.fullmatch(r"[\w.-]{3,255}", self._bucket):
+            raise BadInput(f"{location!r} names no bucket. Write s3://bucket/prefix.")
+        self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
+        self.location = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+        # Each streamed download holds a connection. A Config would override AWS_MAX_ATTEMPTS.
+        attempts = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": 5}
+        config = Config(
+            retries={"mode": "standard", **attempts},
+            signature_version="s3v4",
+            connect_timeout=5,
+            read_timeout=30,
+            max_pool_connections=128,
+        )
+        try:
+            self._client = boto3.Session().client("s3", config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise BadInput(f"The AWS settings for {self.location} cannot be used: {error}") from None
+
+    def get(self, key: str) -> bytes | None:
+        with self._trying():
+            found = self._if_present("get_object", key)
+            return bytes(found["Body"].read()) if found else None
+
+    def size(self, key: str) -> int | None:
+        with self._trying():
+            found = self._if_present("head_object", key)
+            return int(found["ContentLength"]) if found else None
+
+    def stream(self, key: str, start: int = 0, stop: int | None = None) -> Generator[bytes, None, None]:
+        span = {"Range": f"bytes={start}-{stop - 1 if stop else ''}"} if start or stop else {}
+        with self._trying():
+            if not (found := self._if_present("get_object", key, **span)):
+                raise Damaged(f"{key} is missing from {self.location}.")
+            with closing(found["Body"]) as body:
+                yield from body.iter_chunks(CHUNK)
+
+    def keys(self, folder: str) -> Iterator[str]:
+        pages = self._client.get_paginator("list_objects_v2")
+        with self._trying():
+            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder):
+                # Consoles mark a folder with an empty object whose key ends with a slash.
+                keys = (item["Key"].removeprefix(self._prefix) for item in page.get("Contents", []))
+                yield from (key for key in keys if key and not key.endswith("/"))
+
+    def is_empty(self) -> bool:
+        return next(self.keys(""), None) is None
+
+    def create(self, key: str, content: bytes | Path) -> bool:
+        with self._trying():
+            for _ in range(_RACE_ATTEMPTS):
+                try:
+                    self._put_new(key, content)
+                except ClientError as error:
+                    if _code(error) == "PreconditionFailed":
+                        return False
+                    # AWS answers so while a rival's write is in flight, and asks for another try.
+                    if _code(error) != "ConditionalRequestConflict":
+                        raise
+                else:
+                    return True
+        raise Unavailable(f"Other writers keep {self.location}/{key} busy. Try again.")
+
+    def replace(self, key: str, content: bytes) -> None:
+        with self._trying():
+            self._call("put_object", key, Body=content)
+
+    def delete(self, key: str) -> None:
+        with self._trying():
+            self._call("delete_object", key)
+
+    def signed_url(self, key: str) -> str:
+        where = {"Bucket": self._bucket, "Key": self._prefix + key}
+        with self._trying():
+            return str(self._client.generate_presigned_url("get_object", where, _SIGNED_SECONDS))
+
+    def _put_new(self, key: str, content: bytes | Path) -> None:
+        if isinstance(content, Path) and content.stat().st_size > PART_BYTES:
+            self._put_in_parts(key, content)
+        else:
+            body = content.read_bytes() if isinstance(content, Path) else content
+            self._call("put_object", key, Body=body, IfNoneMatch="*")
+
+    def _put_in_parts(self, key: str, file: Path) -> None:
+        """boto3's own `upload_file` cannot make the write conditional."""
+        upload = self._call("create_multipart_upload", key, ChecksumAlgorithm="CRC32")["UploadId"]
+        starts = range(0, file.stat().st_size, PART_BYTES)
+        try:
+            with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+                parts = {"Parts": list(pool.map(partial(self._put_part, key, upload, file), starts))}
+            self._call(
+                "complete_multipart_upload", key, UploadId=upload, MultipartUpload=parts, IfNoneMatch="*"
+            )
+        except BaseException:
+            with suppress(BotoCoreError, ClientError):
+                self._call("abort_multipart_upload", key, UploadId=upload)
+            raise
+
+    def _put_part(self, key: str, upload: str, file: Path, start: int) -> dict[str, Any]:
+        with file.open("rb") as source:
+            body, number = os.pread(source.fileno(), PART_BYTES, start), start // PART_BYTES + 1
+        done = self._call(
+            "upload_part", key, UploadId=upload, PartNumber=number, Body=body, ChecksumAlgorithm="CRC32"
+        )
+        return {"PartNumber": number} | {
+            name: done[name] for name in ("ETag", "ChecksumCRC32") if name in done
+        }
+
+    def _call(self, operation: str, key: str, **parameters: Any) -> Any:
+        return getattr(self._client, operation)(Bucket=self._bucket, Key=self._prefix + key, **parameters)
+
+    def _if_present(self, operation: str, key: str, **parameters: Any) -> Any:
+        try:
+            return self._call(operation, key, **parameters)
+        except ClientError as error:
+            if _code(error) in ("NoSuchKey", "404"):
+                return None
+            raise
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, ClientError, HTTPError) as error:
+            advice = _ADVICE.get(_code(error), _GENERAL_ADVICE)
+            raise Unavailable(f"Cannot use the store at {self.location}: {error}\n{advice}") from error
+
+
+def _code(error: Exception) -> str:
+    return str(error.response.get("Error", {}).get("Code")) if isinstance(error, ClientError) else ""

@@ -1,0 +1,174 @@
+"""The whole store in memory: a snapshot, then the events since."""
+
+import gzip
+import io
+import json
+import time
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from farm.store import layout
+from farm.store.objects import Damaged
+from farm.store.proof import Evidence
+from farm.store.record import Event, Record
+
+if TYPE_CHECKING:
+    from farm.store.store import Store
+
+_READERS = 16
+_LONGEST_WAIT = 300.0
+
+
+class Entry(NamedTuple):
+    """As much of a record as a listing needs, with later events applied."""
+
+    filename: str
+    sha256: str
+    size: int
+    metadata_sha256: str
+    published: str
+    evidence: Evidence
+    summary: str
+    requires_python: str | None
+    requires_dist: tuple[str, ...]
+    modules: tuple[str, ...]
+    yanked: str | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> "Entry":
+        return cls(*(getattr(record, field) for field in cls._fields[:-1]))
+
+    def after(self, event: Event) -> "Entry":
+        if event.kind == "yank":
+            return self._replace(yanked=event.reason)
+        if event.kind == "gpu" and event.proof and not event.proof.failures:
+            return self._replace(evidence="gpu-tested")
+        return self
+
+
+class Project(NamedTuple):
+    """Never changed once shown, only replaced: other threads may read it, and cache by its identity."""
+
+    wheels: dict[str, Entry]
+    events: dict[str, tuple[Event, ...]]
+    """By file name, also for builds that failed."""
+
+
+class Ledger:
+    def __init__(self, store: "Store") -> None:
+        self.projects: dict[str, Project] = {}
+        self.position = 0
+        """The number of the last event read."""
+        self._store = store
+        self._changed: dict[str, Project] = {}
+        self._awaited: dict[str, tuple[float, float]] = {}
+        """Announced wheels without a record yet, each with when it was first and last looked for."""
+        self._general: list[Event] = []
+        self._shared: dict[Any, Any] = {}
+
+    @classmethod
+    def load(cls, store: "Store") -> "Ledger":
+        ledger = cls(store)
+        try:
+            if snapshot := store.objects.get(layout.SNAPSHOT):
+                ledger._restore(snapshot)
+        except (ValueError, TypeError, LookupError, EOFError, gzip.BadGzipFile, zlib.error):
+            ledger = cls(store)  # A snapshot only saves time: the events say it all again.
+        ledger.refresh()
+        return ledger
+
+    def entries(self) -> Iterator[Entry]:
+        return (entry for project in self.projects.values() for entry in project.wheels.values())
+
+    def refresh(self) -> None:
+        with ThreadPoolExecutor(_READERS) as pool:
+            self._read_events(pool)
+            self._read_records(pool)
+        if self._changed:
+            self.projects, self._changed = self.projects | self._changed, {}
+
+    def _read_events(self, pool: ThreadPoolExecutor) -> None:
+        batch = 1
+        while True:
+            numbers = range(self.position + 1, self.position + 1 + batch)
+            for event in pool.map(self._store.journal.read, numbers):
+                if event is None:
+                    return
+                self._apply(event)
+                self.position += 1
+            batch = min(batch * 2, 2 * _READERS)
+
+    def _read_records(self, pool: ThreadPoolExecutor) -> None:
+        # The record of a killed publisher never comes, so we look ever more rarely.
+        now = time.monotonic()
+        waits = self._awaited.items()
+        due = [name for name, (first, last) in waits if now - last >= min((last - first) / 4, _LONGEST_WAIT)]
+        for filename, entry in zip(due, pool.map(self._entry, due), strict=True):
+            if entry:
+                self.add(entry)
+                del self._awaited[filename]
+            else:
+                self._awaited[filename] = self._awaited[filename][0], now
+
+    def _entry(self, filename: str) -> Entry | None:
+        with suppress(Damaged):
+            if record := self._store.record(filename):
+                return Entry.of(record)
+        return None
+
+    def _apply(self, event: Event) -> None:
+        if not (filename := event.filename):
+            self._general.append(event)
+        elif event.kind == "publish":
+            self._awaited[filename] = (time.monotonic(),) * 2
+        else:
+            wheels, events = self._editable(layout.project_of(filename))
+            events[filename] = (*events.get(filename, ()), event)
+            if filename in wheels:
+                wheels[filename] = wheels[filename].after(event)
+
+    def add(self, entry: Entry) -> None:
+        """Take in a wheel whose record exists. It shows after the next `refresh`."""
+        wheels, events = self._editable(layout.project_of(entry.filename))
+        for event in events.get(entry.filename, ()):
+            entry = entry.after(event)
+        wheels[entry.filename] = entry
+
+    def _editable(self, name: str) -> Project:
+        if name not in self._changed:
+            old = self.projects.get(name, Project({}, {}))
+            self._changed[name] = Project(dict(old.wheels), dict(old.events))
+        return self._changed[name]
+
+    def snapshot(self) -> bytes:
+        """A head line, then a line for each project."""
+        head = {"position": self.position, "awaited": list(self._awaited)}
+        buffer = io.BytesIO()
+        with gzip.open(buffer, "wt", compresslevel=1, encoding="utf-8") as file:
+            print(json.dumps(head | {"events": _plain(self._general)}), file=file)
+            for name, (wheels, events) in self.projects.items():
+                history = _plain([event for some in events.values() for event in some])
+                print(json.dumps({"name": name, "wheels": [*wheels.values()], "events": history}), file=file)
+        return buffer.getvalue()
+
+    def _restore(self, snapshot: bytes) -> None:
+        for line in map(json.loads, gzip.open(io.BytesIO(snapshot))):  # noqa: SIM115
+            for event in line["events"]:
+                self._apply(Event.model_validate(event))
+            if "position" in line:
+                self.position = line["position"]
+                self._awaited = dict.fromkeys(line["awaited"], (time.monotonic(),) * 2)
+            else:
+                self._editable(line["name"]).wheels.update((row[0], self._row(row)) for row in line["wheels"])
+
+    def _row(self, row: list[Any]) -> Entry:
+        # Most wheels of a project repeat these values; one copy of each halves the memory.
+        repeated = (*row[5:8], tuple(row[8]), tuple(row[9]), row[10])
+        return Entry(*row[:5], *self._shared.setdefault(repeated, repeated))
+
+
+def _plain(events: list[Event]) -> list[dict[str, Any]]:
+    return [event.model_dump(mode="json", exclude_defaults=True) for event in events]
