@@ -1,1 +1,7 @@
-"""The package index: what a store holds, served to installers and people."""
+"""The package index: simple API, channels, JSON API and pages. It reads a store and never writes to it."""
+
+from index_server.exporting import export
+from index_server.server import running, serve
+from index_server.snippets import pip_command
+
+__all__ = ["export", "pip_command", "running", "serve"]

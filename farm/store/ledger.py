@@ -5,6 +5,7 @@ import io
 import json
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -83,10 +84,26 @@ class Ledger:
     def entries(self) -> Iterator[Entry]:
         return (entry for project in self.projects.values() for entry in project.wheels.values())
 
+    def events(self) -> Iterator[Event]:
+        """What has happened to wheels and builds, in order for each file name."""
+        histories = (events for project in self.projects.values() for events in project.events.values())
+        return (event for events in histories for event in events)
+
+    def events_beyond(self, other: "Ledger") -> Iterator[Event]:
+        there = Counter(event.encode() for event in other.events())
+        for event in self.events():
+            there[event.encode()] -= 1
+            if there[event.encode()] < 0:
+                yield event
+
     def refresh(self) -> None:
         with ThreadPoolExecutor(_READERS) as pool:
             self._read_events(pool)
             self._read_records(pool)
+        self.show()
+
+    def show(self) -> None:
+        """Put all that was taken in into `projects`, in one step."""
         if self._changed:
             self.projects, self._changed = self.projects | self._changed, {}
 
@@ -131,7 +148,7 @@ class Ledger:
                 wheels[filename] = wheels[filename].after(event)
 
     def add(self, entry: Entry) -> None:
-        """Take in a wheel whose record exists. It shows after the next `refresh`."""
+        """Take in a wheel whose record exists. It waits for `show`."""
         wheels, events = self._editable(layout.project_of(entry.filename))
         for event in events.get(entry.filename, ()):
             entry = entry.after(event)

@@ -1,0 +1,83 @@
+"""Commands that look after a store."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import unquote
+
+import typer
+
+from farm.cli import options
+from farm.cli.options import option
+from farm.cli.output import result, say
+from farm.errors import BadInput
+
+if TYPE_CHECKING:
+    from farm.store import Store
+
+commands = typer.Typer()
+upkeep = typer.Typer(help="Check or mirror a store.", no_args_is_help=True)
+commands.add_typer(upkeep, name="store")
+
+
+def existing_store(location: str | None) -> "Store":
+    """A mistyped location must not pass for a sound, empty store."""
+    from farm.store import open_store
+
+    if not (store := open_store(location)).exists():
+        raise BadInput(f"There is no store at {store.location}. Check --store.")
+    return store
+
+
+@commands.command()
+def yank(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The wheel's file name, path or address.")],
+    reason: Annotated[str, option("reason", "Why; installers show it to users.", "TEXT")],
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
+) -> None:
+    """Withdraw a wheel. It stays, but only an exact pin or a lock file still gets it."""
+    filename = unquote(file.strip().rstrip("/").rpartition("/")[2].partition("#")[0])
+    existing_store(store).yank(filename, reason)
+    result(f"Yanked {filename}.", {"filename": filename, "yanked": reason}, as_json=as_json)
+
+
+@upkeep.command()
+def check(
+    store: options.StoreLocation = None,
+    repair: Annotated[bool, option("repair", "First rebuild the listing from the records.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Read every wheel, metadata file and log, and hold it to its hash."""
+    from farm.store import audit
+
+    opened = existing_store(store)
+    if repair:
+        audit.repair(opened)
+    found = audit.audit(opened)
+    notes = [f"Harmless, and named by no record: {key}" for key in found.leftovers]
+    total = f"Wheels checked: {found.wheels}. Problems: {len(found.problems)}."
+    result("\n".join([*notes, *found.problems, total]), asdict(found), as_json=as_json)
+    raise typer.Exit(1 if found.problems else 0)
+
+
+@upkeep.command()
+def mirror(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="A folder or s3://bucket/prefix.")],
+    channel: Annotated[
+        list[str] | None,
+        option("channel", "Only the wheels that fit it. Repeat it, or list with commas.", "CHANNEL"),
+    ] = None,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
+) -> None:
+    """Copy wheels, with their logs, yanks and evidence, into another store. Run it again to catch up."""
+    from farm.combos.channel import Channel
+    from farm.store import copying, open_store
+
+    if not target.strip():
+        raise BadInput("The target is empty. Give a folder or s3://bucket/prefix.")
+    channels = [Channel.parse(name) for each in channel or [] for name in each.strip(" ,").split(",")]
+    done = copying.mirror(existing_store(store), open_store(target), channels, say)
+    total = f"Wheels copied: {done.copied}. Already there: {done.present}. Events copied: {done.events}."
+    result("\n".join([*done.problems, total]), asdict(done), as_json=as_json)
+    raise typer.Exit(1 if done.problems else 0)

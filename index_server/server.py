@@ -1,0 +1,108 @@
+"""Run the index on a port."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from farm.catalog import Recipe, catalogue
+from farm.errors import FarmError
+from farm.store import Store
+from index_server.app import Settings, create_app
+from index_server.front import MAX_HEADERS, MAX_URL
+from index_server.watcher import Watcher
+
+_GRACE_SECONDS = 5
+
+
+def serve(
+    store: Store,
+    host: str,
+    port: int,
+    *,
+    ready: Callable[[str], None] | None = None,
+    settings: Settings | None = None,
+    recipes: Iterable[Recipe] | None = None,
+) -> None:
+    """Serve until Ctrl-C. `ready` gets the root URL once the store's wheels are listed there."""
+    with suppress(KeyboardInterrupt), running(store, host, port, settings=settings, recipes=recipes) as url:
+        if ready:
+            ready(url)
+        threading.Event().wait()
+
+
+@contextmanager
+def running(
+    store: Store,
+    host: str,
+    port: int,
+    *,
+    settings: Settings | None = None,
+    recipes: Iterable[Recipe] | None = None,
+) -> Iterator[str]:
+    """The root URL of an index that runs in the background. `recipes` defaults to the catalogue."""
+    with _listen(host.strip(), port) as listener:
+        watcher, stop = Watcher(store, catalogue() if recipes is None else recipes), threading.Event()
+        config = uvicorn.Config(
+            create_app(watcher, settings or Settings()),
+            http=_BoundedProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        serving.start()
+        threading.Thread(target=watcher.follow, args=(stop,), daemon=True).start()
+        try:
+            while not server.started:
+                serving.join(0.01)
+                if not serving.is_alive():
+                    raise FarmError("The web server stopped while starting.")
+            yield _url(listener)
+        finally:
+            stop.set()
+            server.should_exit = True
+            serving.join(_GRACE_SECONDS + 1)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
+        raise FarmError(
+            f"Cannot listen on {host} port {port}: {cause}. "
+            "Choose another --host or --port; --port 0 takes a free one."
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """httptools is fast, but would gather a request's head for as long as a client sends one."""
+
+    _unfinished = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._unfinished += len(data)
+        super().data_received(data)
+        if self._unfinished > 2 * (MAX_HEADERS + MAX_URL) and not self.transport.is_closing():
+            self.send_400_response("The request is too large.")
+
+    def on_headers_complete(self) -> None:
+        self._unfinished = 0
+        super().on_headers_complete()

@@ -1,0 +1,97 @@
+"""What to type, for each installer, to get exactly our wheels.
+
+Every snippet pins the tag or binds the name to this index. Otherwise a newer sdist, or an unrelated
+package of the same name, on the default index would win.
+"""
+
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from farm.combos import Tag, WheelName
+from farm.combos.channel import Channel, torch_index
+from index_server.library import Wheel
+
+INSTALLERS = {"pip": "pip", "uv-pip": "uv pip", "uv": "uv project", "poetry": "Poetry", "pdm": "PDM"}
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Literal["shell", "toml"]
+    """A command to run, or text to append to pyproject.toml."""
+    text: str
+
+
+def pip_command(root_url: str, wheels: Sequence[WheelName]) -> str:
+    """It adds PyTorch's index where needed but does not pin torch, so an installed one is left alone."""
+    indexes = [f"{root_url.rstrip('/')}/simple/", *_torch_indexes(wheel.tag for wheel in wheels)]
+    return _pip("pip install", indexes, [wheel.pin for wheel in wheels])
+
+
+def pin_command(root_url: str, wheel: Wheel) -> str:
+    return _pip("pip install", [f"{root_url}/simple/", *_torch_indexes([wheel.tag])], [wheel.pin])
+
+
+def snippets(root_url: str, channel: Channel, wheels: Sequence[Wheel]) -> dict[str, list[Step]]:
+    """The steps for each of `INSTALLERS`."""
+    url, pins = f"{root_url}/whl/{channel}/", [wheel.pin for wheel in wheels]
+    torch_urls = _torch_indexes([Tag(channel.runtime, channel.gpus, channel.torch)])
+    sources = [_Source("wheelfarm", url, {wheel.name: wheel.pin for wheel in wheels})]
+    sources[:0] = [_Source("pytorch", each, {"torch": f"torch=={channel.torch}.*"}) for each in torch_urls]
+    return {
+        "pip": [Step("shell", _pip("pip install", [url, *torch_urls], pins))],
+        "uv-pip": [Step("shell", _pip("uv pip install", [url, *torch_urls], pins))],
+        "uv": [Step("toml", _uv_tables(sources)), _add("uv", sources)],
+        "poetry": [Step("shell", "\n".join(line for source in sources for line in _poetry(source)))],
+        "pdm": [Step("toml", "\n\n".join(map(_pdm_table, sources))), _add("pdm", sources)],
+    }
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    url: str
+    requirements: dict[str, str]
+
+
+def _torch_indexes(tags: Iterable[Tag | None]) -> list[str]:
+    return sorted({url for tag in tags if tag and (url := torch_index(tag))})
+
+
+def _pip(program: str, indexes: list[str], pins: list[str]) -> str:
+    options = [f"--extra-index-url {shlex.quote(url)}" for url in indexes]
+    # Always in quotes, which shlex would leave off: zsh and PowerShell read some of these characters.
+    return " ".join([program, *options, *(f"'{pin}'" for pin in pins)])
+
+
+def _quoted(sources: list[_Source]) -> str:
+    return " ".join(f"'{each}'" for source in sources for each in source.requirements.values())
+
+
+def _add(program: str, sources: list[_Source]) -> Step:
+    return Step("shell", f"{program} add {_quoted(sources)}")
+
+
+def _table(header: str, **keys: object) -> str:
+    # JSON's strings, lists and booleans are also TOML's.
+    return "\n".join([header, *(f"{key} = {json.dumps(value)}" for key, value in keys.items())])
+
+
+def _uv_tables(sources: list[_Source]) -> str:
+    indexes = [_table("[[tool.uv.index]]", name=s.name, url=s.url, explicit=True) for s in sources]
+    bound = [f'{name} = {{ index = "{source.name}" }}' for source in sources for name in source.requirements]
+    return "\n\n".join([*indexes, "\n".join(["[tool.uv.sources]", *bound])])
+
+
+def _poetry(source: _Source) -> list[str]:
+    return [
+        f"poetry source add --priority explicit {source.name} {shlex.quote(source.url)}",
+        f"poetry add --source {source.name} {_quoted([source])}",
+    ]
+
+
+def _pdm_table(source: _Source) -> str:
+    names = list(source.requirements)
+    return _table("[[tool.pdm.source]]", name=source.name, url=source.url, include_packages=names)
