@@ -86,3 +86,11 @@ def _sweep(parent: Path) -> None:
                 shutil.rmtree(folder, ignore_errors=True)
         except OSError:  # in use, just gone, or another user's
             continue
+
+
+def new_log(name: str) -> Path:
+    folder = cache_root() / "logs"
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor, path = tempfile.mkstemp(".log", f"{name.removesuffix('.whl')}.", folder)
+    os.close(descriptor)
+    return Path(path)

@@ -1,3 +1,97 @@
+"""`build` and `up`."""
+
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from farm.cli import options as o
+from farm.cli.output import result, say
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.combos import WheelName
+
 commands = typer.Typer()
+
+
+@commands.command()
+def build(
+    names: Annotated[
+        list[str], typer.Argument(metavar="RECIPE...", help="Catalogue names or recipe folders.")
+    ],
+    cuda: o.Cuda = None,
+    rocm: o.Rocm = None,
+    torch: o.Torch = None,
+    python: o.Python = None,
+    arch: o.Arch = None,
+    trim: o.Trim = None,
+    toolchain: o.ToolchainKind = o.Kind.managed,
+    jobs: o.Jobs = None,
+    no_cache: o.NoCache = False,
+    store: o.StoreLocation = None,
+    as_json: o.Json = False,
+) -> None:
+    """Build, prove and publish the wheels that the store lacks."""
+    from farm import planning
+    from farm.cli import choosing, running
+    from farm.store import open_store
+
+    selection, opened = (
+        choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain),
+        open_store(store),
+    )
+    planned = planning.plan(choosing.recipes(names), selection, opened)
+    outcomes = running.build_all(planned, opened, jobs, use_cache=not no_cache)
+    rows = [outcome.row for outcome in outcomes]
+    result(
+        "\n".join(f"{row['status']:8} {row['filename']}" for row in rows), {"builds": rows}, as_json=as_json
+    )
+    raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
+
+
+@commands.command()
+def up(
+    names: o.Recipes = None,
+    cuda: o.Cuda = None,
+    rocm: o.Rocm = None,
+    torch: o.Torch = None,
+    python: o.Python = None,
+    arch: o.Arch = None,
+    trim: o.Trim = None,
+    toolchain: o.ToolchainKind = o.Kind.managed,
+    jobs: o.Jobs = None,
+    store: o.StoreLocation = None,
+    host: o.Host = "127.0.0.1",
+    port: o.Port = 8000,
+    as_json: o.Json = False,
+) -> None:
+    """Build what this machine needs (by default the quickest recipe), serve it and print the pip line."""
+    import index_server
+    from farm import local, planning
+    from farm.catalog import expand
+    from farm.cli import choosing, running
+    from farm.store import open_store
+
+    selection = running.for_this_machine(choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain))
+    recipes, opened = choosing.recipes(names) if names else [local.quickest(selection)], open_store(store)
+    wanted = {build.filename for recipe in recipes for build in local.newest(expand(recipe, selection))}
+    planned = [item for item in planning.plan(recipes, selection, opened) if item.build.filename in wanted]
+    running.require_free_port(host, port)
+    outcomes = running.build_all(planned, opened, jobs, use_cache=True)
+    if failed := [outcome for outcome in outcomes if not outcome.record]:
+        raise FarmError(f"Nothing is served, since {failed[0].planned.build.label} was not built.")
+
+    def ready(url: str) -> None:
+        groups: dict[str, list[WheelName]] = {}
+        for item in planned:
+            groups.setdefault(item.build.combination.options, []).append(item.build.wheel)
+        lines = [index_server.pip_command(url, wheels) for wheels in groups.values()]
+        pythons = " or ".join(dict.fromkeys(str(wheels[0].python) for wheels in groups.values()))
+        say(f"Serving {url} until Ctrl-C. In an environment with Python {pythons}, run:")
+        result(
+            "\n".join(lines),
+            {"url": url, "pip": lines, "builds": [each.row for each in outcomes]},
+            as_json=as_json,
+        )
+
+    index_server.serve(opened, host, port, ready=ready)

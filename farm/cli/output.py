@@ -19,6 +19,8 @@ def fail(message: str, *, as_json: bool) -> None:
 
 
 def size(count: float) -> str:
+    if count < 1e6:
+        return f"{count / 1e3:.0f} kB"
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 

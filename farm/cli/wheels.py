@@ -1,3 +1,104 @@
+"""`verify` and `publish`: wheels that are given as files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from farm.cli import options as o
+from farm.cli.output import result, say
+from farm.errors import BadInput, FarmError
+
+if TYPE_CHECKING:
+    from farm.gate.verify import Verdict
+
 commands = typer.Typer()
+
+RecipeOf = Annotated[
+    str | None, o.option("recipe", "The wheel's recipe, if it is not in the catalogue.", "RECIPE")
+]
+Gpu = Annotated[bool, o.option("gpu", "Also run the recipe's GPU checks.")]
+Interpreter = Annotated[
+    Path | None,
+    typer.Option("--python", metavar="EXE", help="With --toolchain host: the Python to try it in."),
+]
+
+
+def _verdict(wheel: Path, recipe: str | None, toolchain: o.Kind, python: Path | None, gpu: bool) -> "Verdict":
+    from farm.catalog import catalogue_names, find_recipe
+    from farm.combos import WheelName
+    from farm.gate.verify import verify as hold_to_name
+    from farm.toolchain import host
+
+    name = WheelName.parse(wheel.name).name
+    if python and toolchain is not o.Kind.host:
+        raise BadInput("--python needs --toolchain host; otherwise the wheel's name chooses the Python.")
+    recipe = recipe or (name if name in catalogue_names() else None)
+    environment = host.environment(python) if toolchain is o.Kind.host else None
+    return hold_to_name(wheel, find_recipe(recipe) if recipe else None, host=environment, gpu=gpu)
+
+
+@commands.command()
+def verify(
+    wheel: Annotated[Path, typer.Argument(metavar="WHEEL")],
+    gpu: Gpu = False,
+    recipe: RecipeOf = None,
+    toolchain: o.ToolchainKind = o.Kind.managed,
+    python: Interpreter = None,
+    store: o.StoreLocation = None,
+    as_json: o.Json = False,
+) -> None:
+    """Hold a wheel to its name. If the store has this very wheel, GPU evidence is added there."""
+    from farm.folders import file_digest
+    from farm.store import open_store
+
+    opened = open_store(store) if gpu else None
+    verdict = _verdict(wheel, recipe, toolchain, python, gpu)
+    record = opened.record(wheel.name) if opened else None
+    if opened and verdict.gpu and record and record.sha256 == file_digest(wheel):
+        opened.add_gpu_evidence(wheel.name, str(verdict.gpu), verdict.proof)
+        say(f"The result is recorded in {opened.location}.")
+    lines = [f"{'ok' if f.passed else 'FAILED':6} {f.check}: {f.detail}" for f in verdict.proof.findings]
+    data = {"filename": wheel.name, "passed": not verdict.proof.failures, **verdict.proof.model_dump()}
+    result("\n".join(lines), data, as_json=as_json)
+    if verdict.proof.failures:
+        raise typer.Exit(FarmError.exit_status)
+
+
+@commands.command()
+def publish(
+    wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...")],
+    foreign: Annotated[
+        bool, o.option("foreign", "Take wheels built elsewhere on their metadata alone.")
+    ] = False,
+    gpu: Gpu = False,
+    recipe: RecipeOf = None,
+    toolchain: o.ToolchainKind = o.Kind.managed,
+    python: Interpreter = None,
+    store: o.StoreLocation = None,
+    as_json: o.Json = False,
+) -> None:
+    """Add wheels to the store. Unless --foreign, each must pass the gate."""
+    from farm.store import open_store
+
+    if foreign and gpu:
+        raise BadInput("--foreign runs nothing, so it cannot go with --gpu.")
+    opened, rows, exit_status = open_store(store), [], 0
+    for wheel in wheels:
+        try:
+            verdict = None if foreign else _verdict(wheel, recipe, toolchain, python, gpu)
+            if verdict and verdict.proof.failures:
+                raise FarmError(f"The gate refused {wheel.name}:\n{verdict.complaint}")
+            proof = verdict.proof if verdict else None
+            _, is_new = opened.publish(wheel, evidence="import-tested" if proof else "foreign", proof=proof)
+            if verdict and verdict.gpu:
+                opened.add_gpu_evidence(wheel.name, str(verdict.gpu), verdict.proof)
+            rows.append({"filename": wheel.name, "status": "added" if is_new else "present", "reason": ""})
+        except FarmError as error:
+            say(str(error))
+            rows.append({"filename": wheel.name, "status": "refused", "reason": str(error)})
+            exit_status = max(exit_status, error.exit_status)
+    result(
+        "\n".join(f"{row['status']:8} {row['filename']}" for row in rows), {"wheels": rows}, as_json=as_json
+    )
+    raise typer.Exit(exit_status)

@@ -17,15 +17,18 @@ class Compilers:
     cxx: Path
     cuda: Path
     """The folder that holds CUDA's `include`, and its `lib` or `lib64`."""
+    gcc_root: Path | None = None
+    """The folder that holds gcc with all its headers, if it works from wherever that is."""
 
     def describe(self) -> dict[str, str]:
-        """Versions down to the build, which stand for the compilers in the object cache's key."""
+        """Exact versions, which stand for the compilers in the object cache's key."""
         env = process.clean_environment()
         nvcc = process.output_of([self.nvcc, "--version"], doing=f"run {self.nvcc}", env=env)
-        gcc = process.output_of([self.cxx, "--version"], doing=f"run {self.cxx}", env=env)
+        gcc = process.output_of([self.cxx, "-dumpfullversion"], doing=f"run {self.cxx}", env=env)
+        target = process.output_of([self.cxx, "-dumpmachine"], doing=f"run {self.cxx}", env=env)
         if not (release := re.search(r"release \d+\.\d+, V(\S+)", nvcc)):
             raise FarmError(f"{self.nvcc} does not report a CUDA release.")
-        return {"nvcc": release[1], "gcc": gcc.splitlines()[0].partition(" ")[2]}
+        return {"nvcc": release[1], "gcc": gcc.strip(), "target": target.strip()}
 
     @property
     def cuda_version(self) -> Minor:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from farm import process
@@ -12,7 +12,9 @@ from farm.folders import cache_root, digest, made_once
 from farm.toolchain import network
 
 
-def prefix(specs: Sequence[str], *, timeout: float | None = None) -> Path:
+def prefix(
+    specs: Sequence[str], *, timeout: float | None = None, then: Callable[[Path], None] = lambda folder: None
+) -> Path:
     """The prefix that holds these packages. Its name depends on the specs alone."""
 
     def install(folder: Path) -> None:
@@ -26,6 +28,7 @@ def prefix(specs: Sequence[str], *, timeout: float | None = None) -> Path:
                 f"{'No answer in time.' if finished.timed_out else finished.tail()}\n"
                 "If this machine uses a mirror, set WHEELFARM_CONDA_CHANNEL to its address."
             )
+        then(folder)
 
     return made_once(cache_root() / "toolchains" / f"conda-{digest(sorted(specs))[:12]}", install)
 

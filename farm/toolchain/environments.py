@@ -33,7 +33,8 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
         if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
             raise FarmError(
                 f"The index gave torch {facts.machine.torch} (CUDA {facts.machine.torch_cuda}) for "
-                f"{torch.requirement}, not PyTorch's build for {torch.runtime.title}. Check your index settings."
+                f"{torch.requirement}, not PyTorch's build for {torch.runtime.title}. "
+                "Check your index settings."
             )
         (folder / "facts.json").write_text(facts.model_dump_json())
 

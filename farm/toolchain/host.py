@@ -104,5 +104,4 @@ def _compilers() -> Compilers:
 
 
 def _gcc_major(compilers: Compilers) -> int:
-    version = process.output_of([compilers.cxx, "-dumpfullversion", "-dumpversion"], doing="run g++")
-    return Minor.of(version).major
+    return Minor.of(compilers.describe()["gcc"]).major

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Iterable
+from pathlib import Path
 
 from farm.combos import Combination, Minor, TorchBuild
 from farm.errors import FarmError, Refused
@@ -29,9 +30,19 @@ def compilers(torch: TorchBuild) -> Compilers:
         raise FarmError(f"conda-forge has no nvcc for {torch.runtime.title}. Use --toolchain host.")
     # cuRAND's headers are also in torch's environment, but kernels free of torch must not depend on that.
     cuda = [f"cuda-version={torch.runtime.version}", "cuda-nvcc", "cuda-cudart-dev", "libcurand-dev"]
-    root = conda.prefix([*cuda, f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"])
+    root = conda.prefix(
+        [*cuda, f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"], then=_forget_rpath
+    )
     gcc, gxx = (root / "bin" / f"x86_64-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
-    return Compilers(root / "bin" / "nvcc", gcc, gxx, root / "targets" / "x86_64-linux")
+    return Compilers(root / "bin" / "nvcc", gcc, gxx, root / "targets" / "x86_64-linux", root)
+
+
+def _forget_rpath(root: Path) -> None:
+    """conda's gcc puts its prefix into every RPATH, and without quotes, so a space in it fails the link."""
+    for specs in root.glob("lib/gcc/*/*/specs"):
+        text = specs.read_text()
+        specs.unlink()  # it may be a link into the package cache
+        specs.write_text(text.replace(f"-rpath {root}/lib", ""))
 
 
 def _torch(combination: Combination) -> TorchBuild:

@@ -2,9 +2,11 @@
 
 import configparser
 import os
+import re
 import sys
 from pathlib import Path
 
+import requests
 import yaml
 
 from farm import process
@@ -66,7 +68,7 @@ def conda_channel() -> str:
 
 def _condarc() -> dict[str, object]:
     settings: dict[str, object] = {}
-    for file in map(Path, ("/etc/conda/.condarc", Path.home() / ".condarc", os.environ.get("CONDARC", ""))):
+    for file in (Path("/etc/conda/.condarc"), Path.home() / ".condarc", Path(os.environ.get("CONDARC", ""))):
         try:
             settings |= (yaml.safe_load(file.read_bytes()) or {}) if file.is_file() else {}
         except (yaml.YAMLError, TypeError, ValueError) as error:
@@ -91,3 +93,18 @@ def download_environment() -> dict[str, str]:
         "http_proxy": None if "HTTP_PROXY" in env else pip.get("proxy"),
     }
     return {name: value for name, value in translated.items() if value} | env
+
+
+def session() -> requests.Session:
+    """For our own downloads. requests itself reads the proxy variables and `.netrc`."""
+    made, pip = requests.Session(), pip_settings()
+    made.verify = pip.get("cert") or os.environ.get("SSL_CERT_FILE") or True
+    made.cert = pip.get("client-cert")
+    if proxy := pip.get("proxy"):
+        made.proxies = {"http": proxy, "https": proxy}
+    made.mount("https://", requests.adapters.HTTPAdapter(max_retries=3))
+    return made
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from farm.catalog import Build, Host
+from farm.catalog import Build
 from farm.combos import Combination
 from farm.toolchain import host, managed
 from farm.toolchain.base import Toolchain
@@ -17,10 +17,11 @@ def toolchain_for(build: Build) -> Toolchain:
     return toolchain
 
 
-def trial_environment(combination: Combination, requirements: Iterable[str], on: Host | None) -> Environment:
+def trial_environment(
+    combination: Combination, requirements: Iterable[str], on: Environment | None
+) -> Environment:
     """What a user has: torch and the wheel's requirements, and no compiler."""
     if not on:
         return managed.environment(combination, requirements)
-    environment = host.environment(on.python)
-    host.require(environment, combination, requirements)
-    return environment
+    host.require(on, combination, requirements)
+    return on

@@ -1,0 +1,60 @@
+"""From the words on a command line to recipes and a selection."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from farm import local
+from farm.catalog import Host, Recipe, Selection, catalogue, find_recipe
+from farm.cli.options import Kind
+from farm.combos import Runtime, parse_archs, parse_python, parse_torch
+from farm.errors import BadInput
+
+T = TypeVar("T")
+Words = Sequence[str] | None
+
+
+def recipes(names: Words) -> list[Recipe]:
+    return [find_recipe(name) for name in dict.fromkeys(names)] if names else catalogue()
+
+
+def selection(
+    cuda: Words, rocm: Words, torch: Words, python: Words, arch: Words, trim: Words, toolchain: Kind
+) -> Selection:
+    interpreter = _interpreter(python, toolchain)
+    chosen = Selection(
+        runtime=_values(cuda, Runtime.cuda) + _values(rocm, Runtime.rocm),
+        torch=_values(torch, parse_torch),
+        python=() if interpreter else _values(python, parse_python),
+        archs=_values(arch, parse_archs),
+        trim=_values(trim, _size),
+    )
+    return local.on_host(chosen, host(interpreter)) if toolchain is Kind.host else chosen
+
+
+def host(python: Path | None) -> Host:
+    from farm.toolchain.host import describe
+
+    return describe(python)
+
+
+def _interpreter(python: Words, toolchain: Kind) -> Path | None:
+    if not python or not any("/" in word for word in python):
+        return None
+    if toolchain is not Kind.host or len(python) > 1:
+        raise BadInput(
+            "--python takes versions, such as 3.12, or with --toolchain host one interpreter's path."
+        )
+    return Path(python[0]).expanduser()
+
+
+def _values(words: Words, parse: Callable[[str], T]) -> tuple[T, ...]:
+    parts = [part for word in words or () for part in re.split("[,;]", word) if part.strip()]
+    return tuple(dict.fromkeys(map(parse, parts)))
+
+
+def _size(text: str) -> int:
+    if not (found := re.fullmatch(r"[a-z]*(\d{1,9})", text.strip().lower())):
+        raise BadInput(f"{text!r} is not a size. Write --trim 64,128.")
+    return int(found[1])

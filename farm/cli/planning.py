@@ -1,0 +1,81 @@
+"""`check` and `plan`."""
+
+from collections import Counter
+
+import typer
+
+from farm.cli import options as o
+from farm.cli.output import duration, result
+from farm.errors import BadInput, Refused
+
+commands = typer.Typer()
+
+
+@commands.command()
+def check(names: o.Recipes = None, as_json: o.Json = False) -> None:
+    """Validate recipes, and every combination in their matrices."""
+    from farm.catalog import catalogue_names
+
+    problems, lines = [], []
+    for name in names or catalogue_names():
+        try:
+            lines.append(_check(name))
+        except BadInput as error:
+            problems.append(str(error))
+    result("\n".join([*lines, *problems]), {"valid": lines, "problems": problems}, as_json=as_json)
+    if problems:
+        raise typer.Exit(BadInput.exit_status)
+
+
+def _check(name: str) -> str:
+    from farm import planning
+    from farm.catalog import Selection, find_recipe
+
+    recipe = find_recipe(name)
+    planned = planning.plan([recipe], Selection(), None)
+    if refusals := list(dict.fromkeys(item.reason for item in planned if item.status == "refused")):
+        more = [f"... and {len(refusals) - 5} more."] if len(refusals) > 5 else []
+        raise Refused("\n".join([f"{recipe.folder / 'recipe.toml'}: in its matrix,", *refusals[:5], *more]))
+    return f"{recipe.name}: valid, {len(planned)} build{'s' * (len(planned) != 1)}"
+
+
+@commands.command()
+def plan(
+    names: o.Recipes = None,
+    cuda: o.Cuda = None,
+    rocm: o.Rocm = None,
+    torch: o.Torch = None,
+    python: o.Python = None,
+    arch: o.Arch = None,
+    trim: o.Trim = None,
+    toolchain: o.ToolchainKind = o.Kind.managed,
+    store: o.StoreLocation = None,
+    as_json: o.Json = False,
+) -> None:
+    """List each build: built, missing, stale or refused, why, and what it will cost."""
+    from farm import planning
+    from farm.cli import choosing
+    from farm.compiler import costs
+    from farm.store import open_store
+
+    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain)
+    planned = planning.plan(choosing.recipes(names), selection, open_store(store))
+    estimates = costs.estimates(item.build for item in planned if item.status == "missing")
+    total = costs.Estimate(sum(e.cold for e in estimates), sum(e.cached for e in estimates))
+    rows, lines, remaining = [], [], iter(estimates)
+    for item in planned:
+        estimate = next(remaining) if item.status == "missing" else costs.Estimate(0, 0)
+        row = {"label": item.build.label, "filename": item.build.filename, "status": item.status}
+        rows.append({**row, "reason": item.reason, "cpu_hours": estimate.hours})
+        lines.append(f"{item.status:8} {item.build.filename}")
+        if item.status in ("refused", "stale"):
+            lines += [f"{'':8} {line}" for line in item.reason.splitlines()]
+    counts = Counter(item.status for item in planned)
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
+    if estimates:
+        summary += (
+            f" Estimated CPU time: {duration(total.cached)} with the cache, {duration(total.cold)} without."
+        )
+    result("\n".join([*lines, summary]), {"builds": rows, "cpu_hours": total.hours}, as_json=as_json)
+    if counts["refused"]:
+        raise typer.Exit(Refused.exit_status)

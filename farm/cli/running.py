@@ -1,0 +1,96 @@
+"""Run planned builds one after another, and tell the user how each went."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from farm import local, pipeline
+from farm.catalog import Selection
+from farm.cli import choosing, progress
+from farm.cli.output import duration, say, size
+from farm.errors import FarmError, Refused
+from farm.planning import Planned
+from farm.store import Record, Store
+from farm.toolchain.probe import active_python, probe
+
+
+@dataclass(frozen=True)
+class Outcome:
+    planned: Planned
+    status: str
+    reason: str
+    record: Record | None = None
+    is_new: bool = False
+
+    @property
+    def exit_status(self) -> int:
+        return {"built": 0, "refused": Refused.exit_status}.get(self.status, FarmError.exit_status)
+
+    @property
+    def row(self) -> dict[str, object]:
+        origin = self.record.origin if self.record and self.is_new else None
+        return {
+            "filename": self.planned.build.filename,
+            "status": self.status,
+            "reason": self.reason,
+            "sha256": self.record and self.record.sha256,
+            "effort": origin and origin.effort.model_dump(),
+        }
+
+
+def build_all(
+    planned: Sequence[Planned], store: Store, jobs: int | None, *, use_cache: bool
+) -> list[Outcome]:
+    """A refusal stops all before anything is downloaded. A failure stops only its own build."""
+    if refusals := [item.reason for item in planned if item.status == "refused"]:
+        raise Refused("\n\n".join(dict.fromkeys(refusals)))
+    return [_build(item, store, jobs, use_cache) for item in planned]
+
+
+def _build(item: Planned, store: Store, jobs: int | None, use_cache: bool) -> Outcome:
+    build = item.build
+    if item.status != "missing":
+        say(f"{build.label}: {item.status}. {item.reason}")
+        return Outcome(item, item.status, item.reason, store.record(build.filename))
+    try:
+        with progress.display(build.label) as shown:
+            record = pipeline.build_wheel(
+                build, store, pipeline.Settings(jobs, use_cache, shown.tell, shown.watch)
+            )
+    except FarmError as error:
+        say(str(error))
+        return Outcome(item, "refused" if isinstance(error, Refused) else "failed", str(error))
+    say(f"{build.label}: published, {size(record.size)}{_effort(record)}")
+    return Outcome(item, "built", "It was built now.", record, is_new=True)
+
+
+def _effort(record: Record) -> str:
+    if not record.origin:
+        return ""
+    e = record.origin.effort
+    retries = f", {e.retries} retried for memory" if e.retries else ""
+    return (
+        f" in {duration(e.wall_seconds)}; cache hits {e.hits}, misses {e.misses}{retries}; "
+        f"CPU time {duration(e.cpu_seconds)}, peak memory {size(e.peak_memory)}"
+    )
+
+
+def for_this_machine(selection: Selection) -> Selection:
+    if selection.host:
+        return local.for_machine(selection, selection.host.machine)
+    python = active_python()
+    machine = probe(python).machine
+    if machine.runtime and not machine.has_release_torch and not (selection.torch or selection.runtime):
+        say(f"torch {machine.torch} is not one of PyTorch's own builds, so this machine's toolchain is used.")
+        selection = local.on_host(selection, choosing.host(python))
+    return local.for_machine(selection, machine)
+
+
+def require_free_port(host: str, port: int) -> None:
+    """Better told before the compile than after it."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise FarmError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port."
+        ) from None

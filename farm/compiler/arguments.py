@@ -1,0 +1,78 @@
+"""A compiler's command line as options and their values."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_ALIASES = {
+    "--generate-code": "-gencode",
+    "--gpu-architecture": "-arch",
+    "--gpu-code": "-code",
+    "--compiler-options": "-Xcompiler",
+    "--compiler-bindir": "-ccbin",
+    "--threads": "-t",
+    "--include-path": "-I",
+    "--system-include": "-isystem",
+    "--pre-include": "-include",
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+    "--output-file": "-o",
+    "--dependency-output": "-MF",
+    "--dependency-target-name": "-MT",
+    "--generate-dependencies-with-compile": "-MD",
+    "--generate-nonsystem-dependencies-with-compile": "-MMD",
+    "--compile": "-c",
+    "--device-c": "-dc",
+    "--std": "-std",
+    "-optf": "--options-file",
+    "-compress-mode": "--compress-mode",
+    "--fatbin-options": "-Xfatbin",
+    "--ptxas-options": "-Xptxas",
+    "--linker-options": "-Xlinker",
+}
+_WITH_VALUE = {
+    *("-gencode", "-arch", "-code", "-ccbin", "-t", "-std", "-x", "-o", "-MF", "-MT", "-MQ"),
+    *("-I", "-isystem", "-iquote", "-idirafter", "-include", "-B", "-D", "-U"),
+    *("-Xcompiler", "-Xptxas", "-Xfatbin", "-Xlinker", "-Xcudafe", "--options-file", "--compress-mode"),
+}
+_GLUED = ("-I", "-B", "-D", "-U")
+
+
+class Option(NamedTuple):
+    name: str
+    value: str | None = None
+
+    def words(self) -> list[str]:
+        if self.value is None:
+            return [self.name]
+        if self.name in _GLUED:
+            return [self.name + self.value]
+        if self.name in ("-std", "-gencode", "-Xfatbin", "-Xptxas", "--compress-mode"):
+            return [f"{self.name}={self.value}"]
+        return [self.name, self.value]
+
+
+def parse(arguments: Sequence[str], cwd: Path) -> Iterator[Option]:
+    """Each option under one name, however it was spelled, with response files read in."""
+    words = iter(arguments)
+    for word in words:
+        option = _option(word, words)
+        if option.name == "--options-file" or word.startswith("@"):
+            yield from parse(shlex.split((cwd / (option.value or word[1:])).read_text()), cwd)
+        else:
+            yield option
+
+
+def _option(word: str, rest: Iterator[str]) -> Option:
+    name, equals, value = word.partition("=")
+    name = _ALIASES.get(name, name)
+    if name in _WITH_VALUE:
+        return Option(name, value if equals else next(rest, ""))
+    if word[:2] in _GLUED or (word[:2] == "-t" and word[2:].isdigit()):
+        return Option(word[:2], word[2:])
+    return Option(word if equals else name)
+
+
+def unparse(options: Iterable[Option]) -> list[str]:
+    return [word for option in options for word in option.words()]

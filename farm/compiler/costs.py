@@ -1,0 +1,127 @@
+"""What each file took on this machine, and what a build will therefore cost."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from farm.catalog import Build, matches
+from farm.folders import cache_root, digest, locked
+
+_MB = 1024 * 1024
+
+
+class FileCost(BaseModel):
+    seconds: float
+    """For one architecture."""
+    memory: int
+    cached_for: set[str] = set()
+    """The kinds of build for which its object went into the cache."""
+
+
+_UNKNOWN = FileCost(seconds=60, memory=3000 * _MB)
+
+
+class History(BaseModel):
+    files: dict[str, FileCost] = {}
+
+
+def _file(build: Build) -> Path:
+    return cache_root() / "costs" / f"{build.recipe.name}-{build.release.version}.json"
+
+
+def history(build: Build) -> dict[str, FileCost]:
+    with suppress(OSError, ValidationError):
+        return History.model_validate_json(_file(build).read_bytes()).files
+    return {}
+
+
+def _passes(build: Build, name: str) -> int:
+    return len(build.combination.archs) if name.endswith(".cu") else 1
+
+
+def _kind(build: Build, name: str) -> str:
+    """The same for all builds that share this file's object."""
+    c = build.combination
+    abi = build.host.machine.cxx11_abi if build.host else c.torch_build and c.torch_build.cxx11_abi
+    compiler = [c.runtime, build.gcc, abi, bool(build.host), c.archs if name.endswith(".cu") else None]
+    torch = [] if matches(name, build.release.torch_free) else [c.torch, c.python, build.trim]
+    return digest([compiler, torch])[:12]
+
+
+def expected(build: Build, name: str, known: dict[str, FileCost]) -> tuple[float, int]:
+    """A file's seconds and peak memory: as measured here, or else as its recipe says."""
+    hints = (hint for hint in build.release.cost if matches(name, (hint.files,)))
+    hinted = next((FileCost(seconds=hint.seconds, memory=hint.memory_mb * _MB) for hint in hints), _UNKNOWN)
+    cost = known.get(name, hinted)
+    return cost.seconds * _passes(build, name), cost.memory
+
+
+def remember(build: Build, name: str, measured: tuple[float, int] | None, *, cached: bool) -> None:
+    """Written file by file, so that a killed build has still taught the next one."""
+    path = _file(build)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.parent):
+        files = history(build)
+        seconds, memory = measured or expected(build, name, files)
+        kinds = (files[name].cached_for if name in files else set()) | (
+            {_kind(build, name)} if cached else set()
+        )
+        files[name] = FileCost(
+            seconds=max(seconds, 0.01) / _passes(build, name), memory=memory, cached_for=kinds
+        )
+        path.with_suffix(".new").write_text(History(files=files).model_dump_json())
+        path.with_suffix(".new").replace(path)
+
+
+def forget_cached() -> None:
+    for path in (cache_root() / "costs").glob("*.json"):
+        with locked(path.parent), suppress(ValidationError):
+            files = History.model_validate_json(path.read_bytes()).files
+            emptied = {name: cost.model_copy(update={"cached_for": set()}) for name, cost in files.items()}
+            path.write_text(History(files=emptied).model_dump_json())
+
+
+@dataclass(frozen=True)
+class Estimate:
+    cold: float
+    """CPU-seconds without the object cache."""
+    cached: float
+    """With what the cache holds, and what the builds before this one will add."""
+
+    @property
+    def hours(self) -> dict[str, float]:
+        return {"cold": round(self.cold / 3600, 3), "cached": round(self.cached / 3600, 3)}
+
+
+def estimates(builds: Iterable[Build]) -> list[Estimate]:
+    paid: set[tuple[Path, str, str]] = set()
+    histories: dict[Path, dict[str, FileCost]] = {}
+    results = []
+    for build in builds:
+        path = _file(build)
+        known = histories[path] = histories[path] if path in histories else history(build)
+        cold = cached = 0.0
+        for name, cost in _parts(build, known):
+            seconds, kind = cost.seconds * _passes(build, name), _kind(build, name)
+            cold += seconds
+            cached += 0 if kind in cost.cached_for or (path, name, kind) in paid else seconds
+            paid.add((path, name, kind))
+        results.append(Estimate(cold, cached))
+    return results
+
+
+def _parts(build: Build, known: dict[str, FileCost]) -> list[tuple[str, FileCost]]:
+    """The files that were timed, and the recipe's word for the rest."""
+    parts = [(name, cost) for name, cost in known.items() if not matches(name, build.left_out)]
+    trim, unhinted = build.release.trim, {name for name, _ in parts}
+    for hint in build.release.cost:
+        timed = {name for name in unhinted if matches(name, (hint.files,))}
+        unhinted -= timed
+        share = len(build.trim) / len(trim.sizes) if trim and build.trim and hint.count > 1 else 1
+        parts.append(
+            (hint.files, FileCost(seconds=hint.seconds * max(hint.count * share - len(timed), 0), memory=0))
+        )
+    return parts or [("*.cu", _UNKNOWN), ("*.cpp", _UNKNOWN)]

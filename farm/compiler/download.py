@@ -1,0 +1,77 @@
+"""Files fetched once, and known by their checksum."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+from farm.errors import FarmError
+from farm.folders import cache_root
+from farm.toolchain import network
+
+MAX_BYTES = 2 * 1024**3
+_PATIENCE = 60
+
+
+def cached(sha256: str) -> Path:
+    return cache_root() / "sources" / sha256
+
+
+def from_index(project: str, sha256: str) -> Path:
+    """The file of this project that has this checksum, from the user's package indexes."""
+    if cached(sha256).exists():
+        return cached(sha256)
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
+
+    main, extra = network.package_indexes()
+    problems = []
+    for index in (main or PYPI_SIMPLE_ENDPOINT, *filter(lambda url: url.startswith("http"), extra)):
+        try:
+            page = PyPISimple(index, session=network.session()).get_project_page(project, timeout=_PATIENCE)
+        except (NoSuchProjectError, OSError, ValueError) as error:
+            problems.append(network.without_credentials(f"{index}: {error}"))
+            continue
+        if found := [file for file in page.packages if file.digests.get("sha256") == sha256]:
+            return from_url(found[0].url, sha256)
+        problems.append(network.without_credentials(f"{index} has no file with the checksum {sha256}."))
+    raise FarmError(
+        f"Could not get the source of {project}:\n" + "\n".join(problems) + f"\n{_offline_advice(sha256)}"
+    )
+
+
+def from_url(url: str, sha256: str) -> Path:
+    target, shown = cached(sha256), network.without_credentials(url)
+    if target.exists():
+        return target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        partial = Path(scratch) / "partial"
+        try:
+            found = _save(url, partial)
+        except OSError as error:  # requests' own are among them
+            cause = network.without_credentials(str(error))
+            raise FarmError(f"Could not download {shown}:\n{cause}\n{_offline_advice(sha256)}") from None
+        if found != sha256:
+            raise FarmError(
+                f"{shown} has the checksum {found}, but the recipe says {sha256}.\n"
+                "Correct the recipe only if you trust the new file."
+            )
+        partial.rename(target)
+    return target
+
+
+def _save(url: str, path: Path) -> str:
+    checksum = hashlib.sha256()
+    headers = {"Accept-Encoding": "identity"}
+    with network.session().get(url, stream=True, timeout=_PATIENCE, headers=headers) as response:
+        response.raise_for_status()
+        with path.open("wb") as file:
+            for chunk in response.iter_content(1 << 20):
+                checksum.update(chunk)
+                file.write(chunk)
+                if file.tell() > MAX_BYTES:
+                    raise OSError(f"It is larger than the limit of {MAX_BYTES >> 30} GiB.")
+    return checksum.hexdigest()
+
+
+def _offline_advice(sha256: str) -> str:
+    return f"Check the recipe and the network, or fetch the file elsewhere and save it as {cached(sha256)}."

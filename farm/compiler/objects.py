@@ -1,0 +1,103 @@
+"""The object cache: ccache, set up so that its key is content and never a path."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm import process
+from farm.errors import BadInput, FarmError
+from farm.folders import cache_root
+from farm.toolchain import tools
+
+DEFAULT_SIZE = "20GB"
+
+
+def folder() -> Path:
+    return Path(os.environ.get("WHEELFARM_OBJECTS") or cache_root() / "objects").resolve()
+
+
+def size_limit() -> str:
+    written = os.environ.get("WHEELFARM_OBJECTS_SIZE") or DEFAULT_SIZE
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT])(I?)B?", written.strip().upper())):
+        raise BadInput(f"WHEELFARM_OBJECTS_SIZE is {written!r}. Give a size with its unit, such as 20GB.")
+    return f"{found[1]}{'k' if found[2] == 'K' and not found[3] else found[2]}{found[3].lower()}B"
+
+
+def imported_layers() -> list[Path]:
+    """Imported manifests that differ from ours. ccache merges them with its own as it looks up."""
+    return sorted((folder() / "imported").glob("*"))
+
+
+@dataclass(frozen=True)
+class ObjectCache:
+    ccache: Path
+
+    def environment(self, identity: str = "") -> dict[str, str]:
+        """`identity` stands for everything in the key that ccache cannot see."""
+        layers = " ".join(f"{layer.as_uri()} layout=flat read-only" for layer in imported_layers())
+        return {
+            "CCACHE_DIR": str(folder()),
+            "CCACHE_CONFIGPATH": os.devnull,
+            "CCACHE_MAXSIZE": size_limit(),
+            "CCACHE_UMASK": "002",
+            "CCACHE_REMOTE_STORAGE": layers,
+            # `nvcc -E` shows only the device's view of a file. The list of headers covers both.
+            "CCACHE_DEPEND": "1",
+            "CCACHE_NOHASHDIR": "1",
+            "CCACHE_COMPILERCHECK": f"string:{identity}",
+            # Sources are unpacked just before they are compiled.
+            "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime,locale",
+        }
+
+    def control(self, option: str) -> str:
+        env = process.clean_environment() | self.environment()
+        return process.output_of([self.ccache, option], doing=f"run ccache {option}", env=env)
+
+    def clear(self) -> None:
+        shutil.rmtree(folder() / "imported", ignore_errors=True)
+        self.control("--clear")
+
+    def statistics(self) -> dict[str, int]:
+        counters = dict(
+            line.split("\t") for line in self.control("--print-stats").splitlines() if "\t" in line
+        )
+        return {
+            "entries": int(counters["files_in_cache"]),
+            "bytes": int(counters["cache_size_kibibyte"]) * 1024,
+            "limit": int(counters["max_cache_size_kibibyte"]) * 1024,
+        }
+
+
+def object_cache(on_host: bool, warn: Callable[[str], None]) -> ObjectCache | None:
+    size_limit()
+    try:
+        return ObjectCache(tools.ccache(host=on_host))
+    except FarmError:
+        if not on_host:
+            raise
+    warn("no object cache, since there is no recent ccache on PATH and conda-forge is out of reach")
+    return None
+
+
+def shadowed_headers(root: Path, folders: tuple[str, ...]) -> list[str]:
+    """The source's files that hide another of their name further along the include path.
+
+    ccache checks the headers that were read last time, and would not notice a new one ahead of them.
+    """
+    found = []
+    for number, own in enumerate(folders):
+        if own == "src" or own.startswith("src/"):
+            later = [root / other for other in folders[number + 1 :] if other != own]
+            for top in os.listdir(root / own):  # noqa: PTH208
+                if hidden := [other for other in later if (other / top).exists()]:
+                    names = (
+                        path.relative_to(root / own)
+                        for path in (root / own / top, *(root / own / top).rglob("*"))
+                    )
+                    found += [
+                        f"{own}/{name}" for name in names if any((other / name).is_file() for other in hidden)
+                    ]
+    return sorted(found)

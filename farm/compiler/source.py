@@ -1,0 +1,84 @@
+"""A release's source, checked and patched, in a folder of its own."""
+
+import shutil
+from fnmatch import fnmatch
+from pathlib import Path
+
+from farm import process
+from farm.catalog import Build, Source
+from farm.catalog.build import NOT_SOURCE
+from farm.compiler import archive, download
+from farm.errors import FarmError
+from farm.folders import cache_root, file_digest, made_once
+from farm.toolchain import network
+
+
+def describe(source: Source) -> str:
+    kind = next(kind for kind in ("pypi", "url", "git", "path") if getattr(source, kind))
+    return network.without_credentials(f"{kind}:{getattr(source, kind)}")
+
+
+def prepare(build: Build, destination: Path) -> None:
+    source = build.release.source
+    if source.path:
+        _copy(build.recipe.folder / source.path, destination)
+    elif source.git:
+        _copy(_checkout(source.git, source.commit or ""), destination, skip=(".git", ".whole"))
+    else:
+        archive.unpack(_archive(source), destination, describe(source))
+    if not any((destination / source.subdir / name).exists() for name in ("setup.py", "pyproject.toml")):
+        raise FarmError(
+            f"{describe(source)} has no setup.py or pyproject.toml in {source.subdir!r}. "
+            "Set the source's subdir to the folder that has one."
+        )
+    for patch in build.release.patches:
+        _apply(build.recipe.folder / patch, destination)
+
+
+def _archive(source: Source) -> Path:
+    sha256 = source.sha256 or ""
+    if (kept := download.cached(sha256)).exists() and file_digest(kept) != sha256:
+        kept.unlink(missing_ok=True)
+    return (
+        download.from_index(source.pypi, sha256)
+        if source.pypi
+        else download.from_url(source.url or "", sha256)
+    )
+
+
+def _copy(folder: Path, destination: Path, skip: tuple[str, ...] = NOT_SOURCE) -> None:
+    def ignored(parent: str, names: list[str]) -> list[str]:
+        at_top = Path(parent) == folder
+        return [name for name in names if name == ".git" or (at_top and any(fnmatch(name, p) for p in skip))]
+
+    shutil.copytree(folder, destination, ignore=ignored, ignore_dangling_symlinks=True)
+
+
+def _checkout(url: str, commit: str) -> Path:
+    def fetch(folder: Path) -> None:
+        env = network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
+        for step in (
+            ["init", "--quiet"],
+            ["remote", "add", "--", "origin", url],
+            ["fetch", "--quiet", "--depth=1", "origin", commit],
+            ["checkout", "--quiet", commit],
+            ["submodule", "update", "--quiet", "--init", "--recursive"],
+        ):
+            doing = f"fetch commit {commit} of {network.without_credentials(url)}"
+            process.output_of(["git", *step], doing=doing, cwd=folder, env=env)
+
+    return made_once(cache_root() / "sources" / f"git-{commit}", fetch)
+
+
+def _apply(patch: Path, folder: Path) -> None:
+    # Inside somebody's repository, git would take the paths to be that repository's and skip them.
+    env = process.clean_environment() | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    clean = folder.parent / "patch"
+    clean.write_text(
+        patch.read_text("utf-8-sig", "surrogateescape").rstrip("\n") + "\n", errors="surrogateescape"
+    )
+    finished = process.run(["git", "apply", "--ignore-whitespace", clean], cwd=folder, env=env)
+    if finished.status != 0:
+        raise FarmError(
+            f"{patch} does not apply:\n{finished.tail()}\nRemake it against this release's source."
+        )

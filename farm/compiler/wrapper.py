@@ -1,0 +1,56 @@
+"""wheelfarm's end of the compiler wrapper: answers the calls that `shim.py` passes on."""
+
+import json
+import os
+import shlex
+import socketserver
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from farm.compiler.flags import Compile, Rules
+from farm.compiler.jobs import Jobs
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    request_queue_size = 1024
+
+
+@contextmanager
+def answering(rules: Rules, jobs: Jobs) -> Iterator[None]:
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            try:
+                reply = _answer(json.loads(self.rfile.readline()), rules, jobs)
+            except Exception:  # it goes to the build's log, and fails the build
+                reply = {"status": 1, "output": traceback.format_exc()}
+            with suppress(OSError):
+                self.wfile.write(json.dumps(reply).encode() + b"\n")
+
+    folder = os.open(rules.workspace.root, os.O_RDONLY)
+    try:
+        server = _Server(f"/proc/self/fd/{folder}/socket", Handler)
+    finally:
+        os.close(folder)
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def _answer(request: dict[str, Any], rules: Rules, jobs: Jobs) -> dict[str, object]:
+    tool, arguments, env = request["tool"], request["arguments"], request["env"]
+    before, after = (shlex.split(env.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    call = rules.apply(
+        tool, [*before, *arguments, *after] if tool == "nvcc" else arguments, Path(request["cwd"])
+    )
+    if isinstance(call, Compile):
+        status, output = jobs.run(call, env, batch=request["cwd"])
+        return {"status": status, "output": output}
+    compiler = getattr(rules.workspace.toolchain.compilers, tool)
+    return {"exec": [str(compiler), *call], "env": env | rules.workspace.compiler_environment()}

@@ -1,0 +1,1 @@
+"""A tag is a claim. The gate makes a wheel state it, and proves it."""

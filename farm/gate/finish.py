@@ -1,0 +1,108 @@
+"""Turn the wheel that upstream's script made into the one that was planned."""
+
+import csv
+import shutil
+import stat
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from farm import process
+from farm.catalog import Build
+from farm.errors import FarmError
+from farm.gate import contents, elf
+
+LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
+_EPOCH = (1980, 1, 1, 0, 0, 0)
+
+
+def finish(raw: Path, build: Build, source: Path, folder: Path) -> Path:
+    """Write the tagged wheel into `folder`."""
+    tree = folder / "tree"
+    contents.unpack(raw, tree)
+    info = contents.dist_info(tree)
+    if (data := info.with_suffix(".data")).exists():
+        data.rename(tree / f"{build.wheel.stem}.data")
+    info = info.rename(tree / f"{build.wheel.stem}.dist-info")
+    _add_licences(build, source, info)
+    _write_metadata(build, info)
+    _write_tags(build, info)
+    for binary in elf.binaries(tree):
+        _drop_build_paths(binary)
+    return pack(tree, folder / build.filename)
+
+
+def _add_licences(build: Build, source: Path, info: Path) -> None:
+    """An extension in a subfolder comes under the licence at the root."""
+    named = [source / name for name in build.release.license_files]
+    if missing := [file for file in named if not file.is_file()]:
+        raise FarmError(
+            f"license_files names {missing[0].relative_to(source)}, which the source does not have."
+        )
+    project = source / build.release.source.subdir
+    folders = [folder for folder in (project, *project.parents) if folder.is_relative_to(source)]
+    found = [
+        file for folder in folders for name in LICENCE_NAMES for file in folder.glob(name) if file.is_file()
+    ]
+    for file in (*named, *found):
+        target = info / "licenses" / file.relative_to(source)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target)
+
+
+def _write_metadata(build: Build, info: Path) -> None:
+    metadata = contents.read_headers(info / "METADATA")
+    ours = [f"torch=={build.combination.torch}.*", *build.release.requires]
+    replaced = set(map(_project, ours))
+    upstream = [line for line in metadata.get_all("Requires-Dist", []) if _project(line) not in replaced]
+    del metadata["Requires-Dist"]
+    for requirement in (*ours, *upstream):
+        metadata["Requires-Dist"] = requirement
+    metadata.replace_header("Name", build.recipe.name)
+    metadata.replace_header("Version", build.wheel.full_version)
+    if "Summary" not in metadata:
+        metadata["Summary"] = " ".join(build.recipe.summary.split())
+    if "License" not in metadata and "License-Expression" not in metadata:
+        metadata["License"] = " ".join(build.recipe.license.split())
+    contents.write_headers(info / "METADATA", metadata)
+
+
+def _project(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def _write_tags(build: Build, info: Path) -> None:
+    tags = contents.read_headers(info / "WHEEL")
+    del tags["Tag"], tags["Build"]
+    tags["Tag"] = build.wheel.compatibility
+    if build.wheel.revision:
+        tags["Build"] = str(build.wheel.revision)
+    contents.write_headers(info / "WHEEL", tags)
+
+
+def _drop_build_paths(binary: elf.Binary) -> None:
+    kept = [entry for entry in binary.search_path if elf.is_relocatable(entry)]
+    if len(kept) < len(binary.search_path):
+        patchelf = process.own_program("patchelf")
+        for change in (["--remove-rpath"], *([["--set-rpath", ":".join(kept)]] if kept else [])):
+            process.output_of(
+                [patchelf, *change, binary.path], doing=f"clear the RPATH of {binary.path.name}"
+            )
+
+
+def pack(tree: Path, wheel: Path) -> Path:
+    """In a fixed order and without times, so that the same files give the same bytes."""
+    info = next(tree.glob("*.dist-info"))
+    files = [path for path in tree.rglob("*") if path.is_file() and path != info / "RECORD"]
+    files.sort(key=lambda path: (path.is_relative_to(info), path))
+    with (info / "RECORD").open("w", newline="", encoding="utf-8") as record:
+        rows = [(path.relative_to(tree), *contents.record_fields(path)) for path in files]
+        csv.writer(record, lineterminator="\n").writerows([*rows, (f"{info.name}/RECORD", "", "")])
+    with ZipFile(wheel, "w") as archive:
+        for path in (*files, info / "RECORD"):
+            member = ZipInfo(str(path.relative_to(tree)), _EPOCH)
+            member.external_attr = (stat.S_IFREG | (0o755 if path.stat().st_mode & 0o100 else 0o644)) << 16
+            archive.writestr(member, path.read_bytes(), ZIP_DEFLATED)
+    return wheel

@@ -1,0 +1,145 @@
+"""The checks that only read a wheel. Each returns what it saw, or raises `Flaw`."""
+
+import csv
+import re
+import tomllib
+from fnmatch import fnmatch
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from farm import process
+from farm.combos import Arch, Minor
+from farm.gate import contents, elf
+from farm.gate.finish import LICENCE_NAMES
+from farm.gate.subject import Subject
+
+_LIBRARIES = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))
+_WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"]
+
+
+class Flaw(Exception):
+    """What is wrong with the wheel, in a sentence."""
+
+
+def identity(subject: Subject) -> str:
+    name, metadata, tags = subject.name, subject.metadata, contents.read_headers(subject.info / "WHEEL")
+    for what, found, expected in (
+        ("METADATA's name", canonicalize_name(metadata.get("Name", "")), name.name),
+        ("METADATA's version", metadata.get("Version"), name.full_version),
+        ("The metadata folder", subject.info.name.lower(), f"{name.stem}.dist-info"),
+        ("WHEEL's build tag", tags.get("Build", "0"), str(name.revision)),
+    ):
+        if found != expected:
+            raise Flaw(f"{what} is {found}, but the file name says {expected}.")
+    if name.compatibility not in tags.get_all("Tag", []):
+        raise Flaw(f"WHEEL's tag is {tags.get('Tag')}, but the file name says {name.compatibility}.")
+    if not subject.required_torch or name.tag.torch not in (None, subject.required_torch):
+        raise Flaw(f"METADATA must require torch=={name.tag.torch or 'X.Y'}.*, and does not.")
+    return f"{name.pin}, requiring torch=={subject.required_torch}.*"
+
+
+def record(subject: Subject) -> str:
+    lines = (subject.info / "RECORD").read_text(encoding="utf-8", errors="replace").splitlines()
+    listed = {row[0]: tuple(row[1:]) for row in csv.reader(lines) if row}
+    files = {str(path.relative_to(subject.tree)): path for path in subject.tree.rglob("*") if path.is_file()}
+    for name in sorted((listed.keys() | files.keys()) - {f"{subject.info.name}/RECORD"}):
+        if name not in files or name not in listed:
+            raise Flaw(f"{name} is missing from {'the wheel' if name in listed else 'RECORD'}.")
+        if listed[name] != contents.record_fields(files[name]):
+            raise Flaw(f"{name} does not have the hash and size that RECORD gives.")
+    return f"{len(files)} files"
+
+
+def licence(subject: Subject) -> str:
+    files = [path for path in subject.info.rglob("*") if path.is_file() and path.stat().st_size]
+    found = [
+        path.name
+        for path in files
+        if path.is_relative_to(subject.info / "licenses")
+        or any(fnmatch(path.name, name) for name in LICENCE_NAMES)
+    ]
+    if not found:
+        raise Flaw("The wheel holds no licence. Name upstream's file in the recipe's license_files.")
+    return ", ".join(sorted(set(found)))
+
+
+def bundled(subject: Subject) -> str:
+    names = {name for binary in subject.binaries for name in (binary.path.name, binary.soname) if name}
+    theirs = sorted(
+        name for name in names if any(fnmatch(name, p) for p in _WITH_TORCH + _LIBRARIES["driver"])
+    )
+    if theirs:
+        raise Flaw(f"It bundles {', '.join(theirs)}, which must come from torch or the driver.")
+    return "no library of torch's or NVIDIA's"
+
+
+def search_paths(subject: Subject) -> str:
+    for binary in subject.binaries:
+        if fixed := [entry for entry in binary.search_path if not elf.is_relocatable(entry)]:
+            raise Flaw(f"{binary.path.name} has {':'.join(fixed)!r} in its RPATH.")
+    return "no build path"
+
+
+def platform(subject: Subject) -> str:
+    from auditwheel.error import AuditwheelError
+    from auditwheel.wheel_abi import analyze_wheel_abi
+
+    provided = frozenset([*_WITH_TORCH, *(subject.release.system_libraries if subject.release else ())])
+    try:
+        audit = analyze_wheel_abi(
+            None, None, subject.wheel, provided, disable_isa_ext_check=False, allow_graft=False
+        )
+    except AuditwheelError as error:
+        raise Flaw(
+            f"auditwheel finds no {subject.name.platform} code in it: {error.message.splitlines()[0]}"
+        ) from None
+    found = re.fullmatch(r"manylinux_(\d+_\d+)_(\w+)", audit.overall_policy.name)
+    if (
+        found
+        and Minor.of(found[1].replace("_", ".")) <= subject.name.glibc
+        and found[2] == subject.name.machine
+    ):
+        return f"auditwheel allows {audit.overall_policy.name}"
+    outside = sorted(audit.external_refs[audit.policies.lowest.name].libs)
+    symbols = sorted(max(names, key=_numbers) for names in audit.versioned_symbols.values() if names)
+    cause = (
+        f"it needs {', '.join(outside)}, which system_libraries does not declare"
+        if outside
+        else f"it needs {', '.join(symbols)}"
+    )
+    raise Flaw(
+        f"auditwheel finds it to be {audit.overall_policy.name}, not {subject.name.platform}: {cause}."
+    )
+
+
+def _numbers(symbol_version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", symbol_version)]
+
+
+def device_code(subject: Subject, cuobjdump: Path) -> dict[str, set[str]]:
+    """The targets in each binary: `sm90`, `sm90a`, or `ptx90`."""
+    found = {}
+    for binary in filter(lambda binary: binary.has_device_code, subject.binaries):
+        command: process.Command = [cuobjdump, "--list-elf", "--list-ptx", "--all-fatbin", binary.path]
+        listing = process.run(command, env=process.clean_environment()).output
+        targets = re.findall(r"^(ELF|PTX) file .*\.sm_(\d+[af]?)\.(?:cubin|ptx)$", listing, re.MULTILINE)
+        found[binary.path.name] = {("sm" if kind == "ELF" else "ptx") + target for kind, target in targets}
+    return found
+
+
+def architectures(subject: Subject, found: dict[str, set[str]]) -> str:
+    tagged = " and ".join(map(str, subject.name.tag.archs))
+    if subject.release and not subject.release.device_code:
+        if found:
+            raise Flaw(f"The recipe says device_code = false, but {next(iter(found))} has some.")
+        return "no device code, as the recipe says"
+    if not found:
+        raise Flaw(f"It holds no GPU code at all, though its tag says {tagged}.")
+    for binary, targets in found.items():
+        if any(target.startswith("ptx") for target in targets):
+            raise Flaw(f"{binary} holds PTX, and a wheel is to hold machine code only.")
+        if set(map(Arch.parse, targets)) != set(subject.name.tag.archs):
+            held = " and ".join(sorted(targets)) or "no GPU"
+            raise Flaw(f"{binary} holds code for {held}, but the tag says {tagged}.")
+    return f"{tagged}, and no PTX"

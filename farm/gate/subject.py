@@ -1,0 +1,79 @@
+"""A wheel before the gate, and what it claims to be."""
+
+from dataclasses import dataclass
+from email.message import Message
+from functools import cached_property
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from farm.catalog import Release
+from farm.combos import Combination, Minor, WheelName
+from farm.errors import BadInput
+from farm.gate import contents, elf
+
+
+@dataclass(frozen=True)
+class Subject:
+    wheel: Path
+    tree: Path
+    """Where it is unpacked."""
+    release: Release | None
+    """What its recipe declares, if it has one."""
+
+    @classmethod
+    def unpack(cls, wheel: Path, tree: Path, release: Release | None) -> "Subject":
+        contents.unpack(wheel, tree)
+        return cls(wheel, tree, release)
+
+    @cached_property
+    def name(self) -> WheelName:
+        return WheelName.parse(self.wheel.name)
+
+    @cached_property
+    def info(self) -> Path:
+        return contents.dist_info(self.tree)
+
+    @cached_property
+    def metadata(self) -> Message:
+        return contents.read_headers(self.info / "METADATA")
+
+    @cached_property
+    def binaries(self) -> list[elf.Binary]:
+        return elf.binaries(self.tree)
+
+    @cached_property
+    def _requirements(self) -> list[Requirement]:
+        try:
+            return [Requirement(line) for line in self.metadata.get_all("Requires-Dist", [])]
+        except InvalidRequirement as error:
+            raise BadInput(f"{self.wheel.name} has a requirement that cannot be read: {error}") from None
+
+    @property
+    def other_requirements(self) -> list[str]:
+        """All but torch, and those of extras."""
+        wanted = [r for r in self._requirements if "extra" not in str(r.marker or "")]
+        return [str(requirement) for requirement in wanted if canonicalize_name(requirement.name) != "torch"]
+
+    @property
+    def required_torch(self) -> Minor | None:
+        pins = [
+            pin for r in self._requirements if canonicalize_name(r.name) == "torch" for pin in r.specifier
+        ]
+        return next((Minor.of(pin.version) for pin in pins if pin.operator == "=="), None)
+
+    @property
+    def combination(self) -> Combination | None:
+        tag, torch = self.name.tag, self.name.tag.torch or self.required_torch
+        return Combination(tag.runtime, torch, self.name.python, tag.archs) if torch else None
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """The recipe's, or else every extension module in the wheel."""
+        if self.release:
+            return self.release.modules
+        paths = [
+            binary.path.relative_to(self.tree) for binary in self.binaries if ".cpython-" in binary.path.name
+        ]
+        return tuple(".".join([*path.parts[:-1], path.name.partition(".")[0]]) for path in paths)
