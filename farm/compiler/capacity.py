@@ -12,7 +12,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def _groups(controller: str) -> Iterator[Path]:
+def cgroups(controller: str) -> Iterator[Path]:
     """Our cgroup and all above it, in version 1 and 2: the limit of each applies."""
     for line in MEMBERSHIP.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
@@ -32,7 +32,7 @@ def _numbers(*files: Path) -> list[int] | None:
 
 def allowed_cores() -> int:
     cores = len(os.sched_getaffinity(0))
-    for group in _groups("cpu"):
+    for group in cgroups("cpu"):
         if quota := _numbers(group / "cpu.max") or _numbers(
             group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
         ):
@@ -42,7 +42,7 @@ def allowed_cores() -> int:
 
 def free_memory() -> int:
     free = psutil.virtual_memory().available
-    for group in _groups("memory"):
+    for group in cgroups("memory"):
         for limit, usage, prefix in (
             ("memory.max", "memory.current", ""),
             ("memory.high", "memory.current", ""),
