@@ -1,0 +1,58 @@
+"""Tests share the user's toolchains, which take minutes to fetch, and nothing else."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from farm.combos import FALLBACK
+from farm.toolchain import managed
+from tests.support import TINY, build
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WHEELFARM_")]:
+            if name not in ("WHEELFARM_CONDA_CHANNEL", "WHEELFARM_TORCH_INDEX"):
+                patch.delenv(name)
+        for name in ("WHEELFARM_OBJECTS", "WHEELFARM_SLOTS", "XDG_DATA_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        yield
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    """nvcc 13.0, gcc 13, Python 3.12 and torch 2.11."""
+    return managed.toolchain(FALLBACK)
+
+
+@pytest.fixture(scope="session")
+def tiny_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("tiny") / "store"
+
+
+@pytest.fixture(scope="session")
+def tiny_wheel(tiny_store):
+    """The tiny extension for `cu130sm90.torch2.11` and Python 3.12, built by the whole pipeline."""
+    return build(TINY, tiny_store)[0]
+
+
+@pytest.fixture(scope="session")
+def tiny_sm80_wheel(tiny_store):
+    return build(TINY, tiny_store, "--arch", "sm80")[0]
+
+
+@pytest.fixture
+def as_host(toolchain):
+    """The variables under which the managed programs pass for a machine's own."""
+    compilers = toolchain.compilers
+    return {
+        "CUDA_HOME": str(compilers.nvcc.parents[1]),
+        "CC": str(compilers.cc),
+        "CXX": str(compilers.cxx),
+        "VIRTUAL_ENV": str(toolchain.environment.facts.prefix),
+    }

@@ -1,0 +1,64 @@
+"""Drive wheelfarm as a user does, and build the tiny extension with the real toolchain."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TINY = ROOT / "tests" / "fixtures" / "tiny"
+WHEELFARM = [sys.executable, "-m", "farm"]
+
+
+def wheelfarm(*arguments, status=0, env=None, cwd=ROOT):
+    command = [*WHEELFARM, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def wheelfarm_json(*arguments, **settings):
+    return json.loads(wheelfarm(*arguments, "--json", **settings).stdout)
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
+
+
+def copy_tiny(folder):
+    return Path(shutil.copytree(TINY, folder / "tiny"))
+
+
+def build(recipe, store, *options, **settings):
+    """The one wheel that this builds, and the effort it reports."""
+    (row,) = wheelfarm_json("build", recipe, "--store", store, *options, **settings)["builds"]
+    return stored_wheel(store, row["filename"]), row["effort"]
+
+
+def stored_wheel(store, filename):
+    return next(path for path in Path(store).rglob("*.whl") if path.name == filename)
+
+
+@contextmanager
+def running(command, **settings):
+    with subprocess.Popen(list(map(str, command)), text=True, **({"cwd": ROOT} | settings)) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(condition, patience=300):
+    """Wait for something that must happen. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
