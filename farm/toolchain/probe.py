@@ -1,19 +1,42 @@
-"""Ask a Python about itself, its torch and the GPUs that it sees."""
+"""Ask a Python about itself, its packages, its torch and the machine's GPUs."""
 
+import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError
 
 from farm import process
-from farm.combos import Machine
-from farm.errors import FarmError
+from farm.combos import Arch, Machine
+from farm.errors import BadInput, FarmError
 
 _TIME_LIMIT = 180
+
+
+class Distribution(BaseModel):
+    version: str
+    requires: tuple[str, ...] = ()
+    binaries: dict[str, Path] = {}
+    """Its shared libraries, by the name that each would be imported under."""
+    tops: tuple[str, ...] = ()
+    """Its top-level Python modules."""
+
+
+class Failure(BaseModel):
+    kind: Literal["error", "crash", "hang"]
+    detail: str
+
+    def __str__(self) -> str:
+        if self.kind == "hang":
+            return f"hangs on import: no answer within {self.detail}"
+        return f"{'crashes the interpreter' if self.kind == 'crash' else 'fails'} on import: {self.detail}"
 
 
 class Interpreter(BaseModel):
@@ -23,6 +46,15 @@ class Interpreter(BaseModel):
     base_prefix: Path
     site: Path | None = None
     """The folder that holds torch."""
+    distributions: dict[str, Distribution] = Field(default={}, exclude=True)
+    modules: tuple[str, ...] = ()
+    """Which of the modules that were looked for are there."""
+    libraries: tuple[Path, ...] = Field(default=(), exclude=True)
+    """The shared libraries that importing torch loaded."""
+    failures: dict[str, Failure] = {}
+    """By module, torch included."""
+    gpu_error: str | None = None
+    """What torch said when it could not reach the GPUs."""
 
 
 def active_python() -> Path:
@@ -33,13 +65,85 @@ def active_python() -> Path:
     return Path(shutil.which("python3") or sys.executable)
 
 
+def find_python(given: str | None) -> Path:
+    """An interpreter's path or name, an environment's folder, or a version; by default the active one."""
+    if not given:
+        return active_python()
+    path = Path(given.strip()).expanduser()
+    spellings = [given.strip(), path, path / "bin" / "python", f"python{given.strip()}"]
+    if found := next(filter(None, (shutil.which(str(each)) for each in spellings)), None):
+        return Path(found).absolute()
+    raise BadInput(f"{given!r} is not a Python. Give an interpreter's path or an environment's folder.")
+
+
 def probe(python: Path, env: Mapping[str, str] | None = None) -> Interpreter:
+    """The facts of a Python whose torch, if it has one, must work."""
+    found = examine(python, env=env)
+    if failure := found.failures.get("torch"):
+        raise FarmError(f"Could not ask {python} about its torch, which {failure}")
+    return found
+
+
+def survey(python: Path, modules: Sequence[str] = ()) -> Interpreter:
+    """What can be told without importing anything, with each package's binaries. It takes a blink."""
+    return _ask(python, {"find": list(modules), "deep": False}, None, _TIME_LIMIT)
+
+
+def examine(
+    python: Path,
+    load: Mapping[str, Path | None] | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    timeout: int = _TIME_LIMIT,
+) -> Interpreter:
+    """Import torch, then each module of `load`, by name or from a file. Each gets `timeout` seconds."""
+    modules = [(name, path and str(path)) for name, path in (load or {}).items()]
+    request = {"find": ["pip"], "deep": True, "load": modules, "timeout": timeout}
+    return _ask(python, request, env, timeout * (2 * len(modules) + 2) + _TIME_LIMIT)
+
+
+def _ask(python: Path, request: dict[str, Any], env: Mapping[str, str] | None, limit: int) -> Interpreter:
     script = Path(__file__).with_name("probe_script.py").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as scratch:
-        answer = Path(scratch) / "answer.json"
-        command = [python.absolute(), "-c", script, answer]
-        finished = process.run(command, cwd=Path(scratch), env=env, timeout=_TIME_LIMIT)
-        if not answer.exists():
-            cause = f"It did not answer within {_TIME_LIMIT} s." if finished.timed_out else finished.tail(4)
-            raise FarmError(f"Could not ask {python} about its torch:\n{cause}")
-        return Interpreter.model_validate_json(answer.read_text())
+        # The script rewrites the file at each step, so what it learned outlives a crash.
+        file = Path(scratch) / "exchange.json"
+        file.write_text(json.dumps(request))
+        command: process.Command = [python.absolute(), "-c", script, file]
+        finished = process.run(command, cwd=Path(scratch), env=env, timeout=limit)
+        answer = json.loads(file.read_text())
+    if "machine" not in answer:
+        cause = f"It did not answer within {limit} s." if finished.timed_out else finished.tail(4)
+        raise BadInput(f"{python} did not answer as a Python 3.8 or newer does.\n{cause}".strip())
+    if answer["step"] != "done":
+        status = -signal.SIGALRM if finished.timed_out else finished.status
+        answer["ends"][answer["step"]] = {"status": status, "output": finished.tail(2)}
+    failures = {name: _failure(end, request.get("timeout", limit)) for name, end in answer["ends"].items()}
+    if stuck := failures.pop("the GPU driver", None):
+        answer["gpu_error"] = f"Asking for them ended in a {stuck.kind} ({stuck.detail})."
+    answer["machine"]["gpus"] = _known(answer["machine"].get("gpus", []))
+    try:
+        return Interpreter.model_validate(answer | {"failures": failures})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise FarmError(
+            f"{python} reports a {error['loc'][-1]} that makes no sense: {error['msg']}"
+        ) from None
+
+
+def _failure(end: dict[str, Any], timeout: int) -> Failure:
+    if "error" in end:
+        return Failure(kind="error", detail=end["error"])
+    status = end["status"]
+    if status == -signal.SIGALRM:
+        return Failure(kind="hang", detail=f"{timeout} s")
+    how = (signal.strsignal(-status) or f"signal {-status}") if status < 0 else f"exit status {status}"
+    return Failure(kind="crash", detail=" ".join([how, *end.get("output", "").split()])[:400])
+
+
+def _known(gpus: list[str]) -> list[str]:
+    """An old nvidia-smi gives only a name, which may be one that we do not know."""
+    known = []
+    for gpu in gpus:
+        with suppress(BadInput):
+            known.append(str(Arch.parse(gpu)))
+    return known

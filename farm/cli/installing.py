@@ -1,0 +1,176 @@
+"""The three ends of `install`: a command, a requirements file, or the wheels installed and checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from farm.cli.options import Kind
+from farm.cli.output import result, say, size
+from farm.client import building, installer, report
+from farm.client.advice import Advisor
+from farm.client.choice import Choice
+from farm.client.doctor import examine_python
+from farm.client.facts import read_facts, with_gpus
+from farm.client.index import TOKEN_VARIABLE, Index, Offer
+from farm.client.install import Target, plan, probe_target
+from farm.client.shelf import Shelf
+from farm.client.wants import Variants, Want, read_wants
+from farm.errors import BadInput, FarmError, Refused
+from farm.store import layout, open_store
+from farm.store.copying import fetch
+from farm.toolchain.probe import find_python
+
+
+@dataclass(frozen=True)
+class Builder:
+    toolchain: Kind | None
+    jobs: int | None
+    store: str | None
+    dry_run: bool
+
+    def build(self, target: Target, variants: Variants, want: Want) -> Offer:
+        from farm import planning
+        from farm.cli import running
+
+        assert target.python
+        machine, own = target.machine, building.needs_own_toolchain(target.machine)
+        if own and self.toolchain is Kind.managed:
+            raise Refused(f"No managed toolchain has this torch, {machine.torch}. Leave --toolchain out.")
+        host = building.host_of(target.python, machine) if own or self.toolchain is Kind.host else None
+        try:
+            build = building.build_for(want, machine, variants, host)
+        except Refused as refusal:
+            raise Refused(f"{want.name} cannot be built for this environment.\n{refusal}") from None
+        if self.dry_run:
+            return building.as_offer(build)
+        store = open_store(self.store)
+        planned = planning.standing(build, store.record(build.filename))
+        (outcome,) = running.build_all([planned], store, self.jobs, use_cache=True)
+        if not outcome.record:
+            raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
+        entries = (entry for entry in store.ledger().entries() if entry.filename == build.filename)
+        if reason := next((entry.yanked for entry in entries), None):
+            raise Refused(
+                f"{build.filename} was withdrawn from {store.location}: {reason}\nRaise its revision."
+            )
+        return Offer.model_validate(outcome.record.model_dump())
+
+    def fetch(self, offer: Offer, to: Path) -> None:
+        fetch(open_store(self.store).objects, layout.wheel(offer.filename, offer.sha256), offer.sha256, to)
+
+
+@dataclass(frozen=True)
+class Session:
+    target: Target
+    choice: Choice
+    advisor: Advisor
+    builder: Builder | None
+
+    def lines(self) -> list[str]:
+        wheels = self.choice.wheels.values()
+        rows = [
+            f"  {each.filename}  {each.evidence}{f', {size(each.size)}' if each.size else ''}"
+            for each in wheels
+        ]
+        return [f"For {self.target.machine}:", *rows, *self.choice.notes]
+
+    def data(self, **more: object) -> dict[str, Any]:
+        keys = {"filename", "sha256", "size", "evidence", "modules"}
+        wheels = [{"pin": each.pin, **each.model_dump(include=keys)} for each in self.choice.wheels.values()]
+        return {"facts": self.target.machine.as_facts(), "wheels": wheels, "notes": self.choice.notes, **more}
+
+    def fetch(self, offer: Offer, to: Path) -> None:
+        if self.builder and not offer.url:
+            self.builder.fetch(offer, to)
+        elif self.advisor.index:
+            self.advisor.index.download(offer, to)
+
+
+def prepare(
+    names: Sequence[str],
+    url: str | None,
+    python: str | None,
+    facts: Path | None,
+    archs: Sequence[str],
+    variant: Sequence[str],
+    builder: Builder | None,
+    timeout: int,
+    installs_nothing: bool,
+) -> Session:
+    """What is quick to refuse comes before the import of torch."""
+    index, described = Index(url) if url else None, read_facts(facts) if facts else None
+    variants, wants = Variants.parse(variant, local=bool(builder)), read_wants(names, index)
+    if described and installs_nothing:
+        target = Target(with_gpus(described, archs))
+    else:
+        target = probe_target(find_python(python), described, archs, timeout)
+    advisor = Advisor(target.machine, target.python, target.has_pip, index, bool(archs or facts))
+    build = partial(builder.build, target, variants) if builder else None
+    return Session(
+        target, plan(wants, Shelf(target.machine, index, variants), target, advisor, build), advisor, builder
+    )
+
+
+def print_command(session: Session, *, as_json: bool) -> None:
+    """All but the command is a comment, so that the output can go to a shell."""
+    index, lines, command = session.advisor.index, session.lines(), None
+    if index and all(offer.url for offer in session.choice.wheels.values()):
+        command = installer.pip_command(session.choice, session.target.machine, index, _pip(session))
+        lines += [f"Set {TOKEN_VARIABLE} to the index's token."] if index.needs_token else []
+    else:
+        lines.append(
+            "There is no pip command for a wheel that is on no index. Leave --dry-run out to build it."
+        )
+    comments = [f"# {' '.join(line.splitlines())}" for line in lines]
+    result("\n".join(filter(None, [*comments, command])), session.data(command=command), as_json=as_json)
+
+
+def _pip(session: Session) -> str:
+    advisor = session.advisor
+    return (
+        replace(advisor, python=None) if advisor.python == find_python(None) and advisor.has_pip else advisor
+    ).pip("install")
+
+
+def write_requirements(session: Session, file: Path, *, as_json: bool) -> None:
+    assert session.advisor.index
+    text = installer.requirements_file(session.choice, session.target.machine, session.advisor.index)
+    if file.is_file() and file.stat().st_size and not file.read_bytes().startswith(text[:21].encode()):
+        raise BadInput(f"{file} was not written by wheelfarm, and is left as it is. Choose another name.")
+    file.write_text(text, encoding="utf-8")
+    lines = [*session.lines(), f"Wrote {file}. Install it with: pip install --no-deps -r {file}"]
+    result("\n".join(lines), session.data(requirements=str(file)), as_json=as_json)
+
+
+def carry_out(session: Session, tool: str | None, timeout: int, *, as_json: bool) -> None:
+    target, wheels = session.target, session.choice.wheels
+    assert target.python
+    if tool == "pip" and not target.has_pip:
+        raise BadInput(f"{target.python} has no pip. Leave --installer out, and uv is used.")
+    say("\n".join(session.lines()))
+    uses_uv = tool == "uv" or not target.has_pip
+    installer.Installer(target.python, uses_uv).install(session.choice, target.machine, session.fetch)
+    modules = {name: offer.modules for name, offer in wheels.items()}
+    checked = report.advised(
+        examine_python(target.python, target.machine.gpus, timeout, modules), session.advisor
+    )
+    done = f"Installed {', '.join(offer.pin for offer in wheels.values())} into {target.python}"
+    imported = [
+        name
+        for each in modules.values()
+        for name in each
+        if not any(note.startswith(f"{name} ") for note in checked.notes)
+    ]
+    verdict = "but:" if checked.findings else f"and imported {', '.join(imported) or 'nothing'}."
+    text = report.as_text(replace(checked, machine=None, examined=[]), "")
+    data = session.data(installed=True, findings=report.as_data(checked)["findings"])
+    result(
+        f"{done}, {verdict}\n{text}".strip(),
+        data | {"notes": [*data["notes"], *checked.notes]},
+        as_json=as_json,
+    )
+    raise typer.Exit(1 if checked.findings else 0)

@@ -1,0 +1,160 @@
+"""An environment's extensions, whoever built them, and what their binaries say against this machine."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from farm.client import knowledge
+from farm.client.checks import misfit_finding
+from farm.client.device_code import device_code
+from farm.client.elf import Library, NotALibrary
+from farm.client.finding import Finding
+from farm.client.symbols import Symbol, is_torchs
+from farm.client.versions import parse_version
+from farm.combos import Machine, Minor, join_archs
+from farm.combos.claims import Claims
+from farm.combos.fit import Misfit, abi_name, runtime_misfits
+from farm.toolchain.probe import Distribution, Interpreter
+
+TORCH_AND_ITS_PARTS = re.compile(r"torch$|nvidia-|cuda-|(pytorch-)?triton")
+_TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_python)?|c10(_cuda|_hip)?)\.so")
+# The libraries whose own major is CUDA's.
+_CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.(\d+)")
+
+
+@dataclass
+class Extension:
+    """One installed distribution, or a binary that belongs to none."""
+
+    name: str
+    package: str
+    version: str
+    libraries: dict[str, Library] = field(default_factory=dict)
+    damaged: list[Path] = field(default_factory=list)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it is of a recipe or has a tag of ours, so that each binary is there to be used."""
+        version = parse_version(self.version)
+        return self.package in knowledge.packages() or bool(version and Claims.of(version).is_ours)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+
+def find_extensions(distributions: dict[str, Distribution]) -> list[Extension]:
+    found = (_read(name, each) for name, each in distributions.items() if not TORCH_AND_ITS_PARTS.match(name))
+    return [extension for extension in found if extension.libraries or extension.is_known]
+
+
+def _read(name: str, distribution: Distribution) -> Extension:
+    module = name.partition(".")[0]
+    package = knowledge.family(name) if distribution.version else knowledge.providers().get(module, module)
+    extension = Extension(name, package, distribution.version)
+    is_known = extension.is_known
+    for module, path in distribution.binaries.items():
+        try:
+            library = Library(path)
+            is_kernels = "." not in module and (
+                library.section(".nv_fatbin") or library.section(".hip_fatbin")
+            )
+            if is_known or is_kernels or any(map(_TORCH_LIBRARY.match, library.needed)):
+                extension.libraries[module] = library
+        except (NotALibrary, KeyError):
+            extension.damaged += [path] if is_known else []
+    return extension
+
+
+def binary_findings(extension: Extension, found: Interpreter) -> Iterator[Finding]:
+    machine, faults = found.machine, {}
+    for library in extension.libraries.values():
+        try:
+            faults[library.path] = list(_faults(library, extension, found))
+        except (struct.error, KeyError, ValueError):
+            extension.damaged.append(library.path)
+    for path in extension.damaged:
+        cause = f"{extension}: {path.name} is missing or is not a whole shared library."
+        yield Finding("damaged", cause, "Install it again.", package=extension.package, evidence=str(path))
+    # Some packages ship a binary for each torch or CUDA, numbered, and load the one that suits.
+    sound = set() if extension.is_known else {_unnumbered(path) for path, each in faults.items() if not each}
+    blamed = [
+        (path, fault) for path, each in faults.items() for fault in each if _unnumbered(path) not in sound
+    ]
+    for path, fault in [*blamed, *_gpu_faults(extension, machine)]:
+        subject = f"{extension} ({path.name})" if extension.version else path.name
+        yield replace(misfit_finding(subject, extension.package, fault, machine), evidence=str(path))
+
+
+def _unnumbered(path: Path) -> str:
+    return re.sub(r"\d+|cpu|cuda|rocm", "", str(path))
+
+
+def _faults(library: Library, extension: Extension, found: Interpreter) -> Iterator[Misfit]:
+    machine = found.machine
+    python = Minor.of(machine.python)
+    if (built := re.search(r"\.cpython-3(\d+)", library.path.name)) and int(built[1]) != python.minor:
+        yield Misfit("python", f"Python 3.{built[1]}", f"this is Python {python}")
+    if (glibc := library.glibc) and machine.glibc and Minor.of(machine.glibc) < glibc:
+        yield Misfit("glibc", f"glibc {glibc} or newer", f"this system has glibc {machine.glibc}")
+    runtime = list(_runtime_faults(library, machine))
+    yield from runtime
+    symbols = [symbol for text in library.undefined if (symbol := Symbol.read(text))]
+    abi = next((symbol.cxx11_abi for symbol in symbols if symbol.cxx11_abi is not None), None)
+    if abi is not None and machine.cxx11_abi not in (None, abi):
+        yield Misfit("abi", abi_name(abi), f"torch {machine.torch} uses {abi_name(not abi)}")
+    elif symbols and not any(fault.axis == "platform" for fault in runtime):
+        yield from _symbol_faults(symbols, extension, found)
+
+
+def _runtime_faults(library: Library, machine: Machine) -> Iterator[Misfit]:
+    needs, kind = " ".join(library.needed), machine.runtime and machine.runtime.kind
+    build = f"built for {machine.runtime.title}" if machine.runtime else "a CPU build"
+    has = f"torch {machine.torch} is {build}"
+    if cuda := _CUDA_LIBRARY.search(needs):
+        yield from runtime_misfits(Claims(cuda_major=int(cuda[1])), machine)
+    elif machine.torch and kind != "cuda" and re.search(r"lib(torch|c10)_cuda", needs):
+        yield Misfit("platform", "CUDA", has)
+    elif machine.torch and kind != "rocm" and re.search(r"lib(torch_hip|c10_hip|amdhip64)", needs):
+        yield Misfit("platform", "ROCm", has)
+    elif machine.runtime and (hip := re.search(r"libamdhip64\.so\.(\d+)", needs)):
+        yield from [Misfit("runtime", f"ROCm {hip[1]}", has)] * (int(hip[1]) != machine.runtime.version.major)
+
+
+def _symbol_faults(symbols: list[Symbol], extension: Extension, found: Interpreter) -> Iterator[Misfit]:
+    files = [*found.libraries, *(found.site.glob("torch/lib/*.so") if found.site else ())]
+    offered = _exported(frozenset(file.resolve() for file in files if _TORCH_LIBRARY.match(file.name)))
+    missing = [symbol for symbol in symbols if offered and symbol.text not in offered]
+    missing = [s for s in missing if not any(s.text in own.exported for own in extension.libraries.values())]
+    if missing:
+        ages = knowledge.general().symbol_ages
+        telling = next((symbol for symbol in missing if symbol.age(ages)), missing[0])
+        more = f", nor {len(missing) - 1} more that it needs" if len(missing) > 1 else ""
+        lack = f"torch {found.machine.torch} has no such {telling.name}{more}"
+        yield Misfit("torch", telling.age(ages) or "another torch", lack)
+
+
+@cache
+def _exported(files: frozenset[Path]) -> set[str]:
+    offered: set[str] = set()
+    for file in files:
+        with suppress(NotALibrary):
+            offered.update(filter(is_torchs, Library(file).exported))
+    return offered
+
+
+def _gpu_faults(extension: Extension, machine: Machine) -> Iterator[tuple[Path, Misfit]]:
+    codes = {each.path: code for each in extension.libraries.values() if (code := device_code(each))}
+    lacking = {
+        path: tuple(gpu for gpu in machine.archs if not any(each.runs_on(gpu) for each in code))
+        for path, code in codes.items()
+    }
+    # Other packages often hold an optional binary for the newest GPUs beside one for all.
+    if extension.is_known or all(lacking.values()):
+        for path, gpus in lacking.items():
+            if gpus:
+                cause = f"that code does not run on this machine's {join_archs(gpus, ' and ')}"
+                yield path, Misfit("gpu", ", ".join(map(str, sorted(codes[path]))), cause)

@@ -1,0 +1,140 @@
+"""Does this wheel fit this machine? If not, what rules it out, and by how much?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from packaging.tags import Tag as Compatibility
+from packaging.tags import compatible_tags, cpython_tags
+
+from farm.combos.arch import Archs, join_archs
+from farm.combos.claims import Claims
+from farm.combos.facts import CUDAS
+from farm.combos.machine import Machine
+from farm.combos.tag import _manylinux
+from farm.combos.versions import Minor, Runtime
+
+# From the hardest thing to change about a machine to the easiest.
+AXES = ("processor", "platform", "gpu", "torch", "build", "abi", "runtime", "python", "glibc")
+
+
+@dataclass(frozen=True)
+class Misfit:
+    axis: str
+    wheel: str
+    """What the wheel is for."""
+    machine: str
+    """What is so instead, as a clause."""
+    distance: int = 0
+
+    def __str__(self) -> str:
+        return f"is for {self.wheel}, but {self.machine}"
+
+
+def misfits(wheel: Claims, machine: Machine) -> list[Misfit]:
+    """Everything that rules the wheel out, the gravest first; nothing if it fits.
+
+    The driver is not among them: a wheel has torch's CUDA, so `old_driver` speaks for all.
+    """
+    found = [*_platform(wheel, machine), *_torch(wheel, machine), *runtime_misfits(wheel, machine)]
+    lacking = tuple(gpu for gpu in machine.archs if not any(arch.runs_on(gpu) for arch in wheel.archs))
+    if wheel.archs and lacking:
+        gap = min(abs(arch.number - lacking[0].number) for arch in wheel.archs)
+        cause = f"that code does not run on this machine's {join_archs(lacking, ' and ')}"
+        found.append(Misfit("gpu", join_archs(wheel.archs, "+"), cause, gap))
+    return sorted(found, key=lambda misfit: AXES.index(misfit.axis))
+
+
+def remoteness(found: list[Misfit]) -> tuple[int, list[tuple[int, int]]]:
+    """Sorts the nearest wheel first: the fewest differences, then the easiest to make up."""
+    return len(found), [(-AXES.index(misfit.axis), misfit.distance) for misfit in found]
+
+
+def nativeness(archs: Archs, gpus: Archs) -> int:
+    """Higher when the code is nearer to the GPUs' own: an sm89 takes sm86 over sm80."""
+    return sum(max((arch.number for arch in archs if arch.runs_on(gpu)), default=0) for gpu in gpus)
+
+
+def old_driver(machine: Machine) -> int | None:
+    """The least driver that torch's CUDA needs, if the machine's is older."""
+    runtime = machine.runtime
+    # With NVIDIA's forward-compatibility package, an old driver serves a new CUDA.
+    if not machine.driver or not runtime or runtime.kind != "cuda" or machine.torch_sees_gpus:
+        return None
+    needs = [cuda.least_driver for cuda in CUDAS.values() if cuda.version.major == runtime.version.major]
+    return min(needs) if needs and int(machine.driver.split(".")[0]) < min(needs) else None
+
+
+def abi_name(cxx11: bool) -> str:
+    return "the C++11 ABI" if cxx11 else "the old (pre-C++11) C++ ABI"
+
+
+def _torch(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
+    if not wheel.torch or not machine.torch:
+        return
+    torch = Minor.of(machine.torch)
+    builder = f"{machine.torch_packager}'s" if machine.torch_packager else "a container's, nightly or source"
+    # The ABI that a plain tag implies follows from its torch and CUDA, so it is no further difference.
+    abi = wheel.abi if (wheel.torch, wheel.runtime) == (torch, machine.runtime) else wheel.cxx11_abi
+    if wheel.torch != torch:
+        cause = f"this is torch {machine.torch}"
+        yield Misfit("torch", f"torch {wheel.torch}", cause, _gap(wheel.torch, torch))
+    if wheel.torch_variant:
+        if wheel.torch_variant != machine.variant:
+            yield Misfit("build", "one particular build of torch", f"{machine.torch} is another")
+    elif machine.runtime and not machine.has_release_version:
+        cause = f"torch {machine.torch} is {builder} build, which matches no release's ABI"
+        yield Misfit("build", "PyTorch's release build", cause)
+    elif abi is not None and machine.cxx11_abi not in (None, abi):
+        yield Misfit("abi", abi_name(abi), f"this torch uses {abi_name(not abi)}")
+
+
+def runtime_misfits(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
+    has = machine.runtime
+    wanted = wheel.runtime or (Runtime("cuda", Minor(wheel.cuda_major, 0)) if wheel.cuda_major else None)
+    if not wanted or not machine.torch:
+        return
+    title = wanted.title if wheel.runtime else f"CUDA {wheel.cuda_major}"
+    if not has:
+        yield Misfit("platform", title, f"torch {machine.torch} is a CPU build")
+    elif has.kind != wanted.kind:
+        yield Misfit("platform", title, f"torch {machine.torch} is built for {has.title}")
+    elif has != wanted and has.version.major != wheel.cuda_major:
+        cause = f"torch {machine.torch} is built for {has.title}"
+        yield Misfit("runtime", title, cause, _gap(wanted.version, has.version))
+
+
+def _platform(wheel: Claims, machine: Machine) -> list[Misfit]:
+    each = [
+        [*python_misfits(tag, machine), *_system(tag, machine)] for tag in sorted(wheel.platforms, key=str)
+    ]
+    return min(each, key=remoteness, default=[])
+
+
+def python_misfits(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
+    python, threading = Minor.of(machine.python), "t" if machine.free_threaded else ""
+    interpreter = f"cp{python.major}{python.minor}"
+    accepted = [
+        *cpython_tags(python, [interpreter + threading], ["any"]),
+        *compatible_tags(python, interpreter, ["any"]),
+    ]
+    if Compatibility(tag.interpreter, tag.abi, "any") not in accepted:
+        minor = tag.interpreter[3:]
+        name = f"Python {tag.interpreter[2:3]}.{minor}{'t' if tag.abi.endswith('t') else ''}"
+        cause = f"this is Python {python}{threading}"
+        yield Misfit("python", name, cause, abs(int(minor) - python.minor) if minor.isdigit() else 99)
+
+
+def _system(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
+    if tag.platform in ("any", f"linux_{machine.machine}"):
+        return
+    glibc, processor = _manylinux(tag.platform) or (None, tag.platform)
+    if not glibc or processor != machine.machine:
+        yield Misfit("processor", processor, f"this machine is Linux on {machine.machine}")
+    elif not machine.glibc:
+        yield Misfit("glibc", f"glibc {glibc} or newer", "this system has no glibc")
+    elif (has := Minor.of(machine.glibc)) < glibc:
+        yield Misfit("glibc", f"glibc {glibc} or newer", f"this system has glibc {has}", _gap(glibc, has))
+
+
+def _gap(a: Minor, b: Minor) -> int:
+    return abs((a.major - b.major) * 100 + a.minor - b.minor)
