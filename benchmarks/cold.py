@@ -121,9 +121,8 @@ def main(recipe: str) -> None:
             their_code = machine_code(other)
             same = sum(code.get(kernel) == instructions for kernel, instructions in their_code.items())
             print(f"{'upstream ' + name:20}{theirs}  {other.stat().st_size / 1e6:.2f} MB")
-            print(
-                f"  wheelfarm is {theirs.wall / timing.wall:.2f}x faster, with {theirs.cpu / timing.cpu:.2f}x less CPU"
-            )
+            wall, cpu = theirs.wall / timing.wall, theirs.cpu / timing.cpu
+            print(f"  wheelfarm is {wall:.2f}x faster, with {cpu:.2f}x less CPU")
             print(f"  {same} of its {len(their_code)} kernels have the same machine code as our {len(code)}")
 
 

@@ -25,6 +25,8 @@ def unpack(archive: Path, destination: Path, name: str) -> None:
         top.rename(destination)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise FarmError(f"{name} is not a whole tar archive: {str(error).splitlines()[0]}") from None
+    except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        raise FarmError(f"{name} holds entries whose names clash: {error.strerror}.") from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from farm.catalog import Build, matches
-from farm.folders import cache_root, digest, locked
+from farm.compiler import objects
+from farm.folders import digest, locked
 
 _MB = 1024 * 1024
 
@@ -29,7 +30,7 @@ class History(BaseModel):
 
 
 def _file(build: Build) -> Path:
-    return cache_root() / "costs" / f"{build.recipe.name}-{build.release.version}.json"
+    return objects.folder() / "costs" / f"{build.recipe.name}-{build.release.version}.json"
 
 
 def history(build: Build) -> dict[str, FileCost]:
@@ -77,7 +78,7 @@ def remember(build: Build, name: str, measured: tuple[float, int] | None, *, cac
 
 
 def forget_cached() -> None:
-    for path in (cache_root() / "costs").glob("*.json"):
+    for path in (objects.folder() / "costs").glob("*.json"):
         with locked(path.parent), suppress(ValidationError):
             files = History.model_validate_json(path.read_bytes()).files
             emptied = {name: cost.model_copy(update={"cached_for": set()}) for name, cost in files.items()}

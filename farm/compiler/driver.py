@@ -48,6 +48,8 @@ def compile_wheel(
         with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
             wheel = _run_backend(build, workspace, output, scripts.append)
     tally = runner.tally
+    if objects and tally.misses:
+        objects.hold_to_limit()
     if not wheel:
         what, text = tally.failure or ("The build script", log.read_text(errors="replace"))
         raise FarmError(f"{what} failed:\n{first_error(text)}")

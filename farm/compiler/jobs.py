@@ -62,6 +62,7 @@ class Jobs:
 
     def run(self, call: Compile, env: dict[str, str], batch: str) -> tuple[int, str]:
         """Make the call's object. Returns the exit status and output for the build script."""
+        self._scheduler.note_arrival()
         if matches(call.name, self._build.left_out):
             return self._make_empty(call)
         seconds, memory = costs.expected(self._build, call.name, self._known)
@@ -148,6 +149,7 @@ class Jobs:
         if self._objects:
             shadowed = self._shadowed((str(Path(call.source).parent), *call.include_folders))
             env |= self._objects.environment(digest([self._compilers, shadowed]))
+            (root / f"{made}.log").unlink(missing_ok=True)
             env |= {"CCACHE_STATSLOG": str(root / f"{made}.log"), "CCACHE_TEMPDIR": str(root / "tmp")}
             command = [str(self._objects.ccache), *command]
         if started:

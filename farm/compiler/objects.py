@@ -10,7 +10,6 @@ from pathlib import Path
 from farm import process
 from farm.errors import BadInput, FarmError
 from farm.folders import cache_root
-from farm.toolchain import tools
 
 DEFAULT_SIZE = "20GB"
 
@@ -56,6 +55,12 @@ class ObjectCache:
         env = process.clean_environment() | self.environment()
         return process.output_of([self.ccache, option], doing=f"run ccache {option}", env=env)
 
+    def hold_to_limit(self) -> None:
+        """By itself ccache evicts a little at a time, and can stay over its limit for long."""
+        held = self.statistics()
+        if held["bytes"] > held["limit"]:
+            self.control("--cleanup")
+
     def clear(self) -> None:
         shutil.rmtree(folder() / "imported", ignore_errors=True)
         self.control("--clear")
@@ -72,6 +77,8 @@ class ObjectCache:
 
 
 def object_cache(on_host: bool, warn: Callable[[str], None]) -> ObjectCache | None:
+    from farm.toolchain import tools  # `plan` reads this module, and must not pay for that one
+
     size_limit()
     try:
         return ObjectCache(tools.ccache(host=on_host))

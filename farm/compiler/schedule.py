@@ -63,12 +63,14 @@ class Scheduler:
                 self.cancel()
             dispatcher.join()
 
+    def note_arrival(self) -> None:
+        self._last_arrival = time.monotonic()
+
     @contextmanager
     def tracking(self, job: Job) -> Iterator[None]:
         with self._changed:
             job.cancelled = self._closed
             self._jobs.append(job)
-            self._last_arrival = time.monotonic()
         try:
             yield
         finally:

@@ -1,0 +1,58 @@
+"""The wrapper with real compilers behind it, and the test in the place of setup.py."""
+
+import shutil
+import subprocess
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm.catalog import expand, load_recipe
+from farm.compiler import wrapper
+from farm.compiler.flags import Rules
+from farm.compiler.jobs import Jobs, Tally
+from farm.compiler.objects import ObjectCache
+from farm.compiler.schedule import Scheduler
+from farm.compiler.slots import Slots
+from farm.compiler.workspace import Workspace
+from farm.folders import work_folder
+from farm.toolchain import tools
+from tests.support import TINY
+
+
+def tiny_build(**changes):
+    build = expand(load_recipe(TINY))[0]
+    return replace(build, combination=replace(build.combination, **changes))
+
+
+@dataclass
+class Bench:
+    root: Path
+    tally: Tally
+    env: dict
+
+    @property
+    def source(self):
+        return self.root / "src"
+
+    def start(self, tool, name, *flags):
+        command = [self.root / "bin" / tool, "-c", self.source / name, "-o", f"{name}.o", *flags]
+        return subprocess.Popen(command, cwd=self.source, env=self.env, stderr=subprocess.PIPE, text=True)
+
+    def compile(self, tool, name, *flags):
+        """Whether it was a "hit" or a "miss"."""
+        hits, process = self.tally.hits, self.start(tool, name, *flags)
+        errors = process.communicate()[1]
+        assert process.returncode == 0, errors
+        return "hit" if self.tally.hits > hits else "miss"
+
+
+@contextmanager
+def bench(toolchain, build=None, jobs=None, watch=lambda progress: None):
+    build = build or tiny_build()
+    with work_folder() as root, (root / "log").open("wb", buffering=0) as log, closing(Slots(jobs)) as slots:
+        workspace, scheduler = Workspace(root, toolchain), Scheduler(slots, watch)
+        workspace.create()
+        shutil.copytree(TINY / "source", workspace.source)
+        runner = Jobs(build, workspace, scheduler, ObjectCache(tools.ccache()), log)
+        with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
+            yield Bench(root, runner.tally, workspace.script_environment(build))

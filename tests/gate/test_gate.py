@@ -1,0 +1,179 @@
+"""Each check refuses a wheel that is really broken in its way."""
+
+import shutil
+import subprocess
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from farm import process
+from farm.catalog import expand, load_recipe
+from farm.errors import FarmError
+from farm.gate import contents, trial
+from farm.gate.finish import finish, pack
+from farm.gate.inspection import Flaw
+from farm.gate.verify import verify
+from farm.toolchain import managed
+from tests.support import TINY, edit, wheelfarm, wheelfarm_json
+
+
+@pytest.fixture
+def tree(tiny_wheel, tmp_path):
+    contents.unpack(tiny_wheel, tmp_path / "tree")
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def failures(tiny_wheel, tree):
+    def check(name=tiny_wheel.name):
+        proof = verify(pack(tree, tree.with_name(name)), load_recipe(TINY)).proof
+        return {finding.check: finding.detail for finding in proof.failures}
+
+    return check
+
+
+def library(tree):
+    return next(tree.glob("tiny.*.so"))
+
+
+def metadata(tree):
+    return contents.dist_info(tree) / "METADATA"
+
+
+def patchelf(*arguments):
+    subprocess.run([process.own_program("patchelf"), *arguments], check=True)
+
+
+def test_a_good_wheel_passes_every_check_without_its_recipe(tiny_wheel):
+    report = wheelfarm_json("verify", tiny_wheel)
+    assert (report["passed"], report["modules"], report["archs"]) == (True, ["tiny"], ["sm90"])
+    assert len(report["findings"]) == 8
+
+
+def test_a_python_only_wheel_is_refused_though_it_imports(tree, failures):
+    library(tree).unlink()
+    (tree / "tiny.py").write_text("")
+    found = failures()
+    assert "no GPU code at all" in found["architectures"]
+    assert "imports" not in found
+
+
+def test_the_wrong_architecture_is_refused_and_not_published(tiny_wheel, tiny_sm80_wheel, tree, tmp_path):
+    with zipfile.ZipFile(tiny_sm80_wheel) as other:
+        other.extract(library(tree).name, tree)
+    wheel = pack(tree, tmp_path / tiny_wheel.name)
+    refused = wheelfarm("publish", wheel, "--store", tmp_path / "store", status=1)
+    assert "holds code for sm80, but the tag says sm90" in refused.stderr
+    assert not (tmp_path / "store").exists()
+
+
+def nvcc(toolchain, tree, *gencodes):
+    (source := tree.with_name("extra.cu")).write_text("__global__ void k(int* p) { *p = 1; }\n")
+    compilers = toolchain.compilers
+    command = [compilers.nvcc, "-ccbin", compilers.cxx, "-shared", "-Xcompiler", "-fPIC", "-cudart", "none"]
+    subprocess.run([*command, *gencodes, source, "-o", tree / "extra.so"], check=True)
+
+
+def test_ptx_is_refused(toolchain, tree, failures):
+    nvcc(toolchain, tree, "-arch=sm_90")
+    assert "extra.so holds PTX" in failures()["architectures"]
+
+
+def test_an_architecture_too_many_is_refused(toolchain, tree, failures):
+    nvcc(toolchain, tree, *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)))
+    assert "sm80 and sm90, but the tag says sm90" in failures()["architectures"]
+
+
+def test_a_version_without_the_tag_a_missing_licence_and_a_build_path_are_each_refused(tree, failures):
+    edit(metadata(tree), "+cu130sm90.torch2.11", "")
+    shutil.rmtree(contents.dist_info(tree) / "licenses")
+    patchelf("--set-rpath", "$ORIGIN:/home/builder/lib", library(tree))
+    found = failures()
+    assert found.keys() == {"identity", "licence", "rpath"}
+    assert "/home/builder/lib" in found["rpath"]
+
+
+def test_a_wheel_that_does_not_require_its_torch_and_bundles_cuda_is_refused(toolchain, tree, failures):
+    edit(metadata(tree), "torch==2.11.*", "torch")
+    shutil.copy(toolchain.compilers.cuda / "lib" / "libcudart.so", tree / "innocent.bin")
+    found = failures()
+    assert "must require torch==2.11" in found["identity"]
+    assert "libcudart.so.13" in found["bundled"]
+
+
+def test_a_file_that_record_does_not_cover_is_refused(tiny_wheel, tmp_path):
+    with zipfile.ZipFile(shutil.copy(tiny_wheel, tmp_path), "a") as wheel:
+        wheel.writestr("added.py", "")
+    assert (
+        "added.py is missing from RECORD" in wheelfarm("verify", tmp_path / tiny_wheel.name, status=1).stdout
+    )
+
+
+def test_a_symbol_that_rhel_8_lacks_is_refused(toolchain, tree, failures):
+    """Linked against a glibc whose symbol has the version 2.34, as a new distribution's would be."""
+    work, gcc = tree.parent, [toolchain.compilers.cc, "-shared", "-fPIC", "-nostdlib"]
+    (work / "libc.c").write_text("int pthread_create() { return 0; }\n")
+    (work / "versions").write_text("GLIBC_2.34 { pthread_create; };\n")
+    (work / "use.c").write_text("int pthread_create(); int f() { return pthread_create(); }\n")
+    subprocess.run(
+        [*gcc, "libc.c", "-Wl,-soname,libc.so.6,--version-script=versions", "-o", "new.so"],
+        cwd=work,
+        check=True,
+    )
+    subprocess.run([*gcc, "use.c", "new.so", "-o", tree / "use.so"], cwd=work, check=True)
+    patchelf("--add-needed", "libm.so.6", tree / "use.so")
+    assert "GLIBC_2.34" in failures()["platform"]
+
+
+def test_a_library_that_only_the_build_machine_has_is_refused(tree, failures):
+    patchelf("--add-needed", "libcuobjonly.so.1", library(tree))
+    found = failures()
+    assert "libcuobjonly.so.1" in found["platform"]
+    assert "tiny does not import under torch 2.11" in found["imports"]
+
+
+def test_a_module_that_crashes_python_is_a_finding(tree, failures):
+    (tree / "tiny").mkdir()
+    (tree / "tiny" / "__init__.py").write_text("import os; os.abort()\n")
+    assert "dies of signal 6" in failures()["imports"]
+
+
+def test_what_is_no_wheel_is_bad_input(tiny_wheel, tmp_path):
+    (tmp_path / tiny_wheel.name).write_text("<html>Not found</html>")
+    assert "Cannot read" in wheelfarm("verify", tmp_path / tiny_wheel.name, status=2).stderr
+
+
+def test_finishing_renames_the_data_folder_and_clears_build_paths(tree, tmp_path):
+    info = contents.dist_info(tree).rename(tree / "tiny-0.1.dist-info")
+    (tree / "tiny-0.1.data" / "platlib").mkdir(parents=True)
+    patchelf("--set-rpath", "/home/builder/lib:$ORIGIN/lib", library(tree))
+    library(tree).rename(tree / "tiny-0.1.data" / "platlib" / library(tree).name)
+    edit(info / "METADATA", "Summary: A", "Summary: Ångström's")
+    build = expand(load_recipe(TINY))[0]
+    build = replace(build, release=build.release.model_copy(update={"revision": 3}))
+    (tmp_path / "out").mkdir()
+    wheel = finish(pack(tree, tmp_path / "raw.whl"), build, TINY / "source", tmp_path / "out")
+    assert "-3-cp312-" in wheel.name
+    assert not verify(wheel, build.recipe).proof.failures
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name.split("/")[0] for name in archive.namelist()} == {
+            f"{build.wheel.stem}.{end}" for end in ("data", "dist-info")
+        }
+        assert "Ångström's" in archive.read(f"{build.wheel.stem}.dist-info/METADATA").decode()
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"), [("assert torch.ones(1) == 2", "checks fail"), ("pytest.skip()", "proves nothing")]
+)
+def test_gpu_checks_that_fail_or_only_skip_are_no_evidence(tree, tmp_path, body, expected):
+    (check := tmp_path / "test_x.py").write_text(f"import pytest, torch, tiny\ndef test_x():\n    {body}\n")
+    environment = managed.environment(expand(load_recipe(TINY))[0].combination, ["pytest"])
+    with pytest.raises(Flaw, match=expected):
+        trial.gpu_checks(environment, tree, [check], 0)
+
+
+def test_without_a_gpu_there_is_no_gpu_evidence(tiny_wheel, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(FarmError, match="has no GPU"):
+        verify(tiny_wheel, load_recipe(TINY), gpu=True)
