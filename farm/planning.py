@@ -33,7 +33,9 @@ def standing(build: Build, record: Record | None, clash: str | None = None) -> P
     if refusal := build.refusal or clash:
         return Planned(build, "refused", refusal)
     if not record:
-        return Planned(build, "missing", "It has never been built for this store.")
+        untried = "" if build.is_proven else " It has never been built by the recipe's authors either."
+        needs = "" if build.host or build.combination.torch_build else " It needs --toolchain host."
+        return Planned(build, "missing", f"It is not in the store.{untried}{needs}")
     if origin := record.origin:
         digests = {
             "source": (origin.source_digest, build.source_digest),

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from farm.catalog.model import Recipe, Release
-from farm.combos import Combination, Machine, Minor, Tag, WheelName
+from farm.catalog.model import Companion, Recipe, Release
+from farm.combos import Combination, Machine, Minor, Runtime, Tag, WheelName
 from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
 from farm.folders import digest, file_digest
 
 NOT_SOURCE = (".git", "__pycache__", "build", "dist", "*.egg-info")
 """What is left out from the top of a local source folder."""
-_NOT_INPUTS = {"matrix", "incompatible", "cost", "revision"}
+_NOT_INPUTS = {"matrix", "incompatible", "cost", "revision", "proven", "assertion"}
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,12 @@ class Host:
     python: Path | None = None
     """Nothing for the active environment's."""
 
+    runtime: Runtime | None = None
+    """That of its nvcc or hipcc."""
+
     @property
     def variant(self) -> str:
-        if self.machine.has_release_torch:
-            return ""
-        return "local" + digest([self.machine.torch, self.machine.cxx11_abi])[:8]
+        return self.machine.variant
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ class Build:
     def _variant(self) -> str:
         name = self.release.trim.name if self.release.trim else "trim"
         trimmed = name + "x".join(map(str, self.trim)) if self.trim else ""
-        return trimmed + (self.host.variant if self.host else "")
+        return trimmed + (self.host.variant if self.host and self.release.links_torch else "")
 
-    @property
+    @cached_property
     def filename(self) -> str:
         return str(self.wheel)
 
@@ -75,13 +76,31 @@ class Build:
         """Patterns of the source files that trimming drops."""
         return self.release.trim.left_out(self.trim) if self.trim and self.release.trim else ()
 
-    @property
+    @cached_property
     def obstacle(self) -> str | None:
         """The cause, if this build cannot work."""
         c = self.combination
         ruled_out = (rule.reason for rule in self.release.incompatible if rule.applies(c, self.gcc))
         # The host's torch exists, whatever the tables say.
-        return compiler_obstacle(c) or next(ruled_out, None) or (None if self.host else torch_obstacle(c))
+        cause = compiler_obstacle(c) or self._wrong_maker() or next(ruled_out, None)
+        return cause or (None if self.host else torch_obstacle(c))
+
+    def _wrong_maker(self) -> str | None:
+        if any(row.kind == self.combination.runtime.kind for row in self.release.matrix):
+            return None
+        return f"This release is for {'ROCm' if self.combination.runtime.kind == 'cuda' else 'CUDA'} only."
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether the recipe's authors have built this tag, for any Python, and seen it pass the gate."""
+        c = self.combination
+        tags = Tag(c.runtime, c.archs, c.torch), replace(self.wheel.tag, variant=None), self.wheel.tag
+        return any(tag in self.release.proven for tag in tags)
+
+    @property
+    def companions(self) -> dict[WheelName, Companion]:
+        wanted = (companion for companion in self.release.companion if companion.serves(self.combination))
+        return {replace(self.wheel, name=companion.pypi): companion for companion in wanted}
 
     def nearest(self, fixed: tuple[str, ...] = ()) -> "Build | None":
         found = nearest(
@@ -136,7 +155,8 @@ class Build:
         keys = self.release.model_dump(exclude=_NOT_INPUTS, exclude_defaults=True, warnings=False)
         keys["source"] = self.release.source.subdir
         patches = [
-            (self.recipe.folder / patch).read_text("utf-8-sig", "replace") for patch in self.release.patches
+            (self.recipe.folder / patch).read_text("utf-8-sig", "replace")
+            for patch in self.release.all_patches
         ]
         return digest([keys, patches, self.recipe.license, str(self.combination.torch)])
 

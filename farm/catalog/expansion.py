@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import groupby, product
 from typing import Any
 
 from farm.catalog.build import Build, Host
 from farm.catalog.model import Recipe
-from farm.combos import Archs, Minor, Runtime
-from farm.combos.combination import AXES
+from farm.combos import FALLBACK, Archs, Minor, Runtime
+from farm.combos.combination import AXES, distance
 from farm.errors import BadInput
 
 MAX_BUILDS = 20_000
+_TRIED = 24
+"""Enough for every Python and GPU of one torch. More would only find the same ones again."""
 
 
 @dataclass(frozen=True)
@@ -34,36 +36,54 @@ class Selection:
 def expand(recipe: Recipe, selection: Selection | None = None) -> list[Build]:
     """The recipe's builds, narrowed or moved to the selection. Some may have a `refusal`."""
     selection = selection or Selection()
-    matrix = list(_matrix(recipe, selection))
+    matrix = _matrix(recipe, selection)
     return _distinct(build for point in selection.points() for build in _at(point, matrix))
 
 
-def _matrix(recipe: Recipe, selection: Selection) -> Iterator[Build]:
-    rows = [(release, row) for release in recipe.release for row in release.matrix]
-    size = sum(len(r.cuda or r.rocm) * len(r.torch) * len(r.python) * len(r.arch) for _, r in rows)
-    if size > MAX_BUILDS:
-        raise BadInput(f"The matrix of {recipe.name} has {size} builds; the limit is {MAX_BUILDS}.")
-    for release, row in rows:
-        trim = tuple(sorted(set(selection.trim or row.trim)))
+def _matrix(recipe: Recipe, selection: Selection) -> list[Build]:
+    builds = []
+    for release, row in ((each, row) for each in recipe.release for row in each.matrix):
+        trim, has_range = tuple(sorted(set(selection.trim or row.trim))), row.has_range
         for combination in row.combinations():
-            yield Build(recipe, release, combination, row.tag == "short", trim, selection.host)
+            build = Build(recipe, release, combination, row.tag == "short", trim, selection.host)
+            builds += [] if has_range and build.obstacle else [build]
+            if len(builds) > MAX_BUILDS:
+                raise BadInput(f"The matrix of {recipe.name} has more builds than the limit of {MAX_BUILDS}.")
+    if not builds:
+        raise BadInput(f"{recipe.folder / 'recipe.toml'}: nothing in its matrix's ranges can be built.")
+    return builds
 
 
 def _at(point: dict[str, Any], matrix: list[Build]) -> list[Build]:
     """The matrix's builds at this point, or else its closest ones moved there."""
-    builds = matrix
-    for axis, value in point.items():
-        builds = [build for build in builds if getattr(build.combination, axis) == value] or builds
+    builds = _closest(point, matrix)
     if all(getattr(builds[0].combination, axis) == value for axis, value in point.items()):
         return builds
-    moved = _distinct(_moved(build, point) for build in builds)
-    working = [build for build in moved if not build.obstacle]
-    if not working:
+    releases = (list(group) for _, group in groupby(matrix, key=lambda build: build.release.version))
+    choices = [_distinct(_moved(build, point) for build in _closest(point, group)) for group in releases]
+    # The release that the matrix comes closest in goes first, then the later ones.
+    closest = {build.release.version for build in builds}
+    choices.sort(
+        key=lambda moved: (moved[0].release.version in closest, moved[0].release.version), reverse=True
+    )
+    for moved in choices:
+        if working := [build for build in moved if not build.obstacle]:
+            return working
+    for moved in choices:
         # What the user left open may give way: torch 2.8 alone implies a CUDA that it is built for.
-        working = list(filter(None, (build.nearest((*point, "archs")) for build in moved)))
-    newest = max(build.release.version for build in working or moved)
-    kept = [build for build in working or moved if build.release.version == newest]
-    return kept if working else kept[:1]
+        if working := list(filter(None, (build.nearest((*point, "archs")) for build in moved[:_TRIED]))):
+            return working
+    return [
+        min(choices[0], key=lambda build: (build.combination.archs, distance(FALLBACK, build.combination)))
+    ]
+
+
+def _closest(point: dict[str, Any], builds: list[Build]) -> list[Build]:
+    if runtime := point.get("runtime"):
+        builds = [build for build in builds if build.combination.runtime.kind == runtime.kind] or builds
+    for axis, value in point.items():
+        builds = [build for build in builds if getattr(build.combination, axis) == value] or builds
+    return builds
 
 
 def _moved(build: Build, point: dict[str, Any]) -> Build:

@@ -5,15 +5,23 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    WrapValidator,
+    model_validator,
+)
 
-from farm.combos import Arch, Archs, Minor, Runtime, parse_archs, parse_python, parse_torch
+from farm.combos import Arch, Archs, Minor, Runtime, Tag, parse_archs, parse_python, parse_torch
 
 T = TypeVar("T")
 
@@ -86,6 +94,13 @@ def _range(text: str) -> SpecifierSet:
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
 
 
+def _range_or_values(value: Any, values: Callable[[Any], Any]) -> Any:
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if text == "all" or text.startswith(("<", ">", "!=")):
+        return SpecifierSet("" if text == "all" else text)
+    return values(value)
+
+
 def _not_empty(values: tuple[T, ...]) -> tuple[T, ...]:
     if not values:
         raise ValueError("the list is empty. Give at least one value.")
@@ -99,6 +114,10 @@ def matches(path: str, patterns: tuple[str, ...]) -> bool:
 
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Some = Annotated[tuple[T, ...], BeforeValidator(_split), AfterValidator(_not_empty)]
+if TYPE_CHECKING:
+    Choice = tuple[T, ...] | SpecifierSet
+else:  # as a union, pydantic would report each error twice
+    Choice = Annotated[Some[T], WrapValidator(_range_or_values)]
 
 Name = Annotated[NormalizedName, _text(lambda text: canonicalize_name(text, validate=True))]
 PublicVersion = Annotated[Version, _text(_public_version)]
@@ -111,6 +130,8 @@ Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "the name of an environment
 Setting = Annotated[str, _text(str)]
 Sha256 = Annotated[str, _matching("[0-9a-f]{64}", "a SHA-256 of 64 hexadecimal digits", str.lower)]
 Commit = Annotated[str, _matching("[0-9a-f]{40}", "a full commit of 40 hexadecimal digits", str.lower)]
+ProvenTag = Annotated[Tag, _text(Tag.parse)]
+CondaSpec = Annotated[str, _matching(r"\w[\w.*<>=!, -]*", "a conda-forge package, such as cudnn=8.9")]
 TagForm = Annotated[str, _matching("long|short", '"long" or "short"', str.lower)]
 CudaVersion = Annotated[Runtime, _text(Runtime.cuda)]
 RocmVersion = Annotated[Runtime, _text(Runtime.rocm)]

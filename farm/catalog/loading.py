@@ -92,7 +92,7 @@ def _explain(error: ErrorDetails) -> str:
 
 def _check_files(recipe: Recipe, file: Path) -> None:
     for number, release in enumerate(recipe.release, 1):
-        for patch in release.patches:
+        for patch in release.all_patches:
             if not (recipe.folder / patch).is_file():
                 raise BadInput(f"{file}: release[{number}].patches: {patch} is not in the recipe's folder.")
         if release.source.path and not (recipe.folder / release.source.path).is_dir():

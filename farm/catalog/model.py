@@ -1,7 +1,5 @@
 """What a `recipe.toml` may say. docs/recipes.md describes each key."""
 
-from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateA
 
 from farm.catalog import fields as f
 from farm.catalog.fields import Many, Some, Table
+from farm.catalog.matrix import Incompatible, Row, within
 from farm.combos import Combination
 
 
@@ -32,62 +31,6 @@ class Source(Table):
                 verb = "takes no" if getattr(self, pin) else "needs its"
                 raise ValueError(f"a {origins[0]} source {verb} {pin}.")
         return self
-
-
-class Row(Table):
-    """One row of a matrix: every combination of its values."""
-
-    cuda: Some[f.CudaVersion] = ()
-    rocm: Some[f.RocmVersion] = ()
-    torch: Some[f.TorchVersion]
-    python: Some[f.PythonVersion]
-    arch: Some[f.WheelArchs]
-    tag: f.TagForm = "long"
-    trim: Some[PositiveInt] = ()
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if bool(self.cuda) == bool(self.rocm):
-            raise ValueError('give either cuda or rocm, as in cuda = "13.0".')
-        if self.tag == "short" and len(set(self.torch)) > 1:
-            raise ValueError(
-                "a short tag leaves torch out, so builds for several would share one file name. "
-                "Keep a single torch in this row."
-            )
-        return self
-
-    def combinations(self) -> Iterator[Combination]:
-        for values in product(self.cuda or self.rocm, self.torch, self.python, self.arch):
-            yield Combination(*values)
-
-
-class Incompatible(Table):
-    """Rules out the combinations for which all of its conditions hold."""
-
-    cuda: f.Range | None = None
-    torch: f.Range | None = None
-    python: f.Range | None = None
-    gcc: f.Range | None = None
-    arch: Some[f.OneArch] = ()
-    arch_below: f.OneArch | None = None
-    reason: str = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _has_a_condition(self) -> Self:
-        if self.model_fields_set == {"reason"}:
-            raise ValueError('say what is ruled out, as in cuda = "<11.8".')
-        return self
-
-    def applies(self, combination: Combination, gcc: int | None) -> bool:
-        cuda = combination.runtime.version if combination.runtime.kind == "cuda" else None
-        ranges = [(self.cuda, cuda), (self.torch, combination.torch), (self.python, combination.python)]
-        for allowed, version in [*ranges, (self.gcc, gcc)]:
-            if allowed is not None and (version is None or str(version) not in allowed):
-                return False
-        below = self.arch_below
-        if below and not any(arch.family == below.family and arch < below for arch in combination.archs):
-            return False
-        return not self.arch or any(arch in self.arch for arch in combination.archs)
 
 
 class Trim(Table):
@@ -117,6 +60,25 @@ class Cost(Table):
     memory_mb: PositiveInt
 
 
+class Assertion(Table):
+    """Python that the gate runs after the imports, with no GPU. It must not raise."""
+
+    code: str = Field(min_length=1)
+    reason: str = Field(min_length=1)
+
+
+class Companion(Table):
+    """One of upstream's own wheels, which must be installed under the same version as ours."""
+
+    pypi: f.Name
+    sha256: f.Sha256
+    cuda: f.Range | None = None
+    patches: Many[f.InnerPath] = ()
+
+    def serves(self, combination: Combination) -> bool:
+        return self.cuda is None or within(combination.runtime.version, self.cuda)
+
+
 class Release(Table):
     version: f.PublicVersion
     revision: NonNegativeInt = 0
@@ -128,7 +90,9 @@ class Release(Table):
     build_requires: Many[f.Dependency] = ()
     requires: Many[f.Dependency] = ()
     license_files: Many[f.InnerPath] = ()
+    toolchain_packages: Many[f.CondaSpec] = ()
     device_code: bool = True
+    links_torch: bool = True
     system_libraries: Many[str] = ()
     torch_free: Many[f.InnerPath] = ()
     torch_free_std: PositiveInt = 17
@@ -136,7 +100,14 @@ class Release(Table):
     trim: Trim | None = None
     cost: Many[Cost] = ()
     incompatible: Many[Incompatible] = ()
+    assertion: Many[Assertion] = ()
+    companion: Many[Companion] = ()
+    proven: Many[f.ProvenTag] = ()
     matrix: Many[Row] = Field(min_length=1)
+
+    @property
+    def all_patches(self) -> list[str]:
+        return [*self.patches, *(patch for companion in self.companion for patch in companion.patches)]
 
 
 class Recipe(Table):

@@ -66,8 +66,11 @@ def plan(
     for item in planned:
         estimate = next(remaining) if item.status == "missing" else costs.Estimate(0, 0)
         row = {"label": item.build.label, "filename": item.build.filename, "status": item.status}
-        rows.append({**row, "reason": item.reason, "cpu_hours": estimate.hours})
-        lines.append(f"{item.status:8} {item.build.filename}")
+        rows.append(
+            {**row, "reason": item.reason, "proven": item.build.is_proven, "cpu_hours": estimate.hours}
+        )
+        untried = "  (never built)" if item.status == "missing" and not item.build.is_proven else ""
+        lines.append(f"{item.status:8} {item.build.filename}{untried}")
         if item.status in ("refused", "stale"):
             lines += [f"{'':8} {line}" for line in item.reason.splitlines()]
     counts = Counter(item.status for item in planned)

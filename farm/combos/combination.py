@@ -1,11 +1,11 @@
 """What a wheel is built for, why that may be impossible, and the nearest thing that is not."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs
 from farm.combos.data import DATA
-from farm.combos.facts import CUDAS, TORCH_BUILDS, TorchBuild, builds_of
+from farm.combos.facts import CUDAS, FIRST_ROCM, PUBLISHED, TORCH_BUILDS, TorchBuild
 from farm.combos.versions import Minor, Runtime
 
 AXES = ("runtime", "torch", "python", "archs")
@@ -51,7 +51,8 @@ def compiler_obstacle(combination: Combination) -> str | None:
             maker = "an NVIDIA" if arch.family == "sm" else "an AMD"
             return f"{arch} is {maker} architecture, which {runtime.title} does not compile for."
     if runtime.kind == "rocm":
-        return "wheelfarm builds for CUDA only, not for ROCm."
+        late = [arch for arch in combination.archs if FIRST_ROCM.get(arch, runtime.version) > runtime.version]
+        return f"{late[0]} needs ROCm {FIRST_ROCM[late[0]]} or newer, not {runtime.title}." if late else None
     if runtime.version not in CUDAS:
         return f"{runtime.title} is not a release that wheelfarm knows ({min(CUDAS)} to {max(CUDAS)})."
     return next(filter(None, (_arch_obstacle(runtime, arch) for arch in combination.archs)), None)
@@ -71,19 +72,17 @@ def _arch_obstacle(runtime: Runtime, arch: Arch) -> str | None:
 
 def torch_obstacle(combination: Combination) -> str | None:
     """Why PyTorch publishes no build that serves this combination."""
-    torch, builds = combination.torch, builds_of(combination.torch)
-    if not builds:
-        first, last = min(TORCH_BUILDS)[0], max(TORCH_BUILDS)[0]
-        return f"torch {torch} is not a release that wheelfarm knows ({first} to {last})."
-    build = combination.torch_build
-    if build is None:
-        published = ", ".join(str(other.runtime.version) for other in builds)
-        return f"torch {torch} has no build for {combination.runtime.title}, only for CUDA {published}."
-    if combination.python not in build.pythons:
-        span = f"{build.pythons[0]} to {build.pythons[-1]}"
+    torch, runtime, build = combination.torch, combination.runtime, combination.torch_build
+    if not (pythons := PUBLISHED.get((torch, runtime))):
+        pairs = [pair for pair in PUBLISHED if pair[1].kind == runtime.kind]
+        if published := ", ".join(str(other.version) for release, other in pairs if release == torch):
+            return f"torch {torch} has no build for {runtime.title}, only for {published}."
+        return f"torch {torch} is not a release that wheelfarm knows ({min(pairs)[0]} to {max(pairs)[0]})."
+    if combination.python not in pythons:
+        span = f"{pythons[0]} to {pythons[-1]}"
         return f"torch {torch} has no build for Python {combination.python}, only for {span}."
-    if combination.archs[0] < build.oldest_gpu:
-        return f"torch {torch} for {build.runtime.title} runs on no GPU older than {build.oldest_gpu}."
+    if build and combination.archs[0] < build.oldest_gpu:
+        return f"torch {torch} for {runtime.title} runs on no GPU older than {build.oldest_gpu}."
     return None
 
 
@@ -94,21 +93,28 @@ def nearest(
 
     A user changes CUDA most easily, then Python, then torch, and the GPU last.
     """
-    singles = sorted(KNOWN_ARCHS, key=lambda arch: abs(arch.number - wanted.archs[0].number))
+    kept = {axis: getattr(wanted, axis) for axis in fixed}
+    others = [
+        Combination(runtime, torch, python, wanted.archs)
+        for (torch, runtime), pythons in PUBLISHED.items()
+        if kept.get("torch", torch) == torch and kept.get("runtime", runtime) == runtime
+        for python in pythons
+        if kept.get("python", python) == python
+    ]
+    others.sort(key=lambda other: distance(wanted, other))
+    own = wanted.archs[0]
+    singles = sorted(KNOWN_ARCHS, key=lambda arch: abs(arch.number - own.number))
+    # Another maker's GPUs are all equally far.
+    singles.sort(key=lambda arch: (arch.family != own.family) * (1 + (arch not in FALLBACK.archs)))
     for archs in [wanted.archs] if "archs" in fixed else [wanted.archs, *((arch,) for arch in singles)]:
-        for other in sorted(_published(archs), key=lambda other: _distance(wanted, other)):
-            if all(getattr(other, axis) == getattr(wanted, axis) for axis in fixed) and works(other):
-                return other
+        kind = "cuda" if archs[0].family == "sm" else "rocm"
+        candidates = (replace(other, archs=archs) for other in others if other.runtime.kind == kind)
+        if found := next(filter(works, candidates), None):
+            return found
     return None
 
 
-def _published(archs: Archs) -> Iterator[Combination]:
-    for build in TORCH_BUILDS.values():
-        for python in build.pythons:
-            yield Combination(build.runtime, build.torch, python, archs)
-
-
-def _distance(a: Combination, b: Combination) -> tuple[int, ...]:
+def distance(a: Combination, b: Combination) -> tuple[int, ...]:
     def gap(x: Minor, y: Minor) -> int:
         return abs((x.major - y.major) * 20 + x.minor - y.minor)
 

@@ -64,15 +64,18 @@ CUDAS: dict[Minor, Cuda] = {
 }
 
 
+def _span(first: str, last: str) -> tuple[Minor, ...]:
+    return tuple(Minor(3, minor) for minor in range(Minor.of(first).minor, Minor.of(last).minor + 1))
+
+
 def _torch_build(torch: str, cuda: str) -> TorchBuild:
     row, toolkit = DATA["torch"]["release"][torch], CUDAS[Minor.of(cuda)]
-    first, last = map(Minor.of, row["python"])
     old_abi = cuda in row.get("old_abi", [])
     return TorchBuild(
         torch=Minor.of(torch),
         runtime=Runtime.cuda(cuda),
         version=row["version"],
-        pythons=tuple(Minor(3, minor) for minor in range(first.minor, last.minor + 1)),
+        pythons=_span(*row["python"]),
         is_default=cuda == row["default"],
         cxx11_abi=not old_abi,
         glibc=Minor(2, 17) if old_abi else Minor(2, 28),
@@ -91,3 +94,16 @@ TORCH_BUILDS: dict[tuple[Minor, Runtime], TorchBuild] = {
 
 def builds_of(torch: Minor) -> list[TorchBuild]:
     return [build for build in TORCH_BUILDS.values() if build.torch == torch]
+
+
+PUBLISHED: dict[tuple[Minor, Runtime], tuple[Minor, ...]] = {
+    **{pair: build.pythons for pair, build in TORCH_BUILDS.items()},
+    **{
+        (Minor.of(torch), Runtime.rocm(rocm)): _span(first, last)
+        for torch, (first, last, *rocms) in DATA["torch"]["rocm"].items()
+        for rocm in rocms
+    },
+}
+"""The Pythons of each of PyTorch's builds, for CUDA and for ROCm."""
+
+FIRST_ROCM = {Arch.parse(arch): Minor.of(version) for arch, version in DATA["rocm"]["first"].items()}

@@ -1,0 +1,100 @@
+"""Which combinations a release is built for, and which it rules out."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+from typing import Self
+
+from packaging.specifiers import SpecifierSet
+from pydantic import Field, PositiveInt, model_validator
+
+from farm.catalog import fields as f
+from farm.catalog.fields import Choice, Some, T, Table
+from farm.combos import Combination, Minor
+from farm.combos.facts import PUBLISHED
+
+
+class Row(Table):
+    """One row of a matrix: every combination of its values. A range stands for PyTorch's builds in it."""
+
+    cuda: Choice[f.CudaVersion] = ()
+    rocm: Choice[f.RocmVersion] = ()
+    torch: Choice[f.TorchVersion]
+    python: Choice[f.PythonVersion]
+    arch: Some[f.WheelArchs]
+    tag: f.TagForm = "long"
+    trim: Some[PositiveInt] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.model_fields_set & {"cuda", "rocm"}) != 1:
+            raise ValueError('give either cuda or rocm, as in cuda = "13.0".')
+        if self.tag == "short" and len(self._torches) > 1:
+            raise ValueError(
+                "a short tag leaves torch out, so builds for several would share one file name. "
+                "Keep a single torch in this row."
+            )
+        return self
+
+    @property
+    def kind(self) -> str:
+        return "cuda" if "cuda" in self.model_fields_set else "rocm"
+
+    @property
+    def has_range(self) -> bool:
+        """Then it asks only for what can be built, and the rest is no error."""
+        return any(isinstance(axis, SpecifierSet) for axis in (self.cuda, self.rocm, self.torch, self.python))
+
+    @property
+    def _torches(self) -> list[Minor]:
+        return _chosen(self.torch, {torch: torch for torch, _ in PUBLISHED})
+
+    def combinations(self) -> Iterator[Combination]:
+        known = {runtime: runtime.version for _, runtime in PUBLISHED if runtime.kind == self.kind}
+        pythons = _chosen(self.python, {python: python for span in PUBLISHED.values() for python in span})
+        for runtime, torch in product(_chosen(getattr(self, self.kind), known), self._torches):
+            published = PUBLISHED.get((torch, runtime), ())
+            for python, archs in product(pythons, self.arch):
+                if python in published or not self.has_range:
+                    yield Combination(runtime, torch, python, archs)
+
+
+def _chosen(choice: tuple[T, ...] | SpecifierSet, known: dict[T, Minor]) -> list[T]:
+    if isinstance(choice, SpecifierSet):
+        return [value for value in sorted(known, key=known.__getitem__) if within(known[value], choice)]
+    return list(dict.fromkeys(choice))
+
+
+@cache
+def within(version: object, allowed: SpecifierSet) -> bool:
+    return version is not None and str(version) in allowed
+
+
+class Incompatible(Table):
+    """Rules out the combinations for which all of its conditions hold."""
+
+    cuda: f.Range | None = None
+    rocm: f.Range | None = None
+    torch: f.Range | None = None
+    python: f.Range | None = None
+    gcc: f.Range | None = None
+    arch: Some[f.OneArch] = ()
+    arch_below: f.OneArch | None = None
+    reason: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if self.model_fields_set == {"reason"}:
+            raise ValueError('say what is ruled out, as in cuda = "<11.8".')
+        return self
+
+    def applies(self, combination: Combination, gcc: int | None) -> bool:
+        versions = {"torch": combination.torch, "python": combination.python, "gcc": gcc}
+        versions[combination.runtime.kind] = combination.runtime.version
+        for key in ("cuda", "rocm", "torch", "python", "gcc"):
+            if (allowed := getattr(self, key)) is not None and not within(versions.get(key), allowed):
+                return False
+        below = self.arch_below
+        if below and not any(arch.family == below.family and arch < below for arch in combination.archs):
+            return False
+        return not self.arch or any(arch in self.arch for arch in combination.archs)
