@@ -46,6 +46,8 @@ def build_for(want: Want, machine: Machine, variants: Variants, host: Host | Non
     recipe = _recipe(want)
     if not machine.archs:
         raise no_gpu()
+    if not machine.glibc:
+        raise Refused("wheelfarm builds manylinux wheels, which need glibc.")
     assert machine.torch and machine.runtime
     axes = (machine.runtime,), (Minor.of(machine.torch),), (Minor.of(machine.python),), (machine.archs,)
     selection = Selection(*axes, trim=_trim(recipe, variants), host=host)

@@ -37,7 +37,8 @@ class Pattern:
         first, *rest = map(_translate, self._pieces)
         # Looking back after the first word, and not before it, leaves re its fast search for a prefix.
         start = rf"(?<![a-z]{first})" if self._pieces[0][0].isalpha() else ""
-        end = r"(?!\w)" if self._pieces[-1][-1].isalnum() else ""
+        last = self._pieces[-1][-1]
+        end = _WORD_END if last in "'\"`" else r"(?!\w)" if last.isalnum() else ""
         return re.compile("".join([first, start, *rest, end]).encode())
 
     def matches(self, text: bytes, vocabulary: bytes) -> Iterator[re.Match[bytes]]:

@@ -73,8 +73,8 @@ def _torch(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
         return
     torch = Minor.of(machine.torch)
     builder = f"{machine.torch_packager}'s" if machine.torch_packager else "a container's, nightly or source"
-    # The ABI that a plain tag implies follows from its torch and CUDA, so it is no further difference.
-    abi = wheel.abi if (wheel.torch, wheel.runtime) == (torch, machine.runtime) else wheel.cxx11_abi
+    # Between two releases the ABI follows from torch and CUDA, so it is no further difference.
+    abi = wheel.cxx11_abi if machine.has_release_torch or not machine.runtime else wheel.abi
     if wheel.torch != torch:
         cause = f"this is torch {machine.torch}"
         yield Misfit("torch", f"torch {wheel.torch}", cause, _gap(wheel.torch, torch))

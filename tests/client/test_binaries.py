@@ -1,0 +1,119 @@
+"""The readers of libraries, held to the toolkit's own programs."""
+
+import re
+import struct
+import subprocess
+import zlib
+from contextlib import suppress
+
+import pytest
+import zstandard
+from elftools.elf.elffile import ELFFile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from farm.client.device_code import Code, device_code
+from farm.client.elf import Library, NotALibrary
+from farm.client.symbols import Symbol
+from farm.combos import Arch
+from farm.toolchain import tools
+
+TARGETS = ["80,code=sm_80", "86,code=compute_86", "90a,code=sm_90a", "100f,code=sm_100f"]
+
+
+@pytest.fixture(scope="module", params=["--compress-mode=size", "-Xfatbin=-compress-all"])
+def kernels(request, toolchain, tmp_path_factory):
+    folder, compilers = tmp_path_factory.mktemp("kernels"), toolchain.compilers
+    (folder / "k.cu").write_text("__global__ void k(float* p) { p[0] = 1; }")
+    command = [
+        compilers.nvcc,
+        "-ccbin",
+        compilers.cxx,
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "--cudart=shared",
+        "k.cu",
+    ]
+    targets = [f"-gencode=arch=compute_{each}" for each in TARGETS]
+    subprocess.run([*command, request.param, *targets, "-o", "k.so"], cwd=folder, check=True)
+    return folder / "k.so"
+
+
+def test_nvidia_code_is_what_cuobjdump_lists(kernels):
+    listing = subprocess.check_output([tools.cuobjdump(), "-lelf", "-lptx", kernels], text=True)
+    theirs = {(int(number), kind == "ptx") for number, kind in re.findall(r"sm_(\d+)\w?\.(\w+)", listing)}
+    ours = device_code(Library(kernels))
+    assert {(code.arch.number, code.is_ptx) for code in ours} == theirs
+    assert sorted(map(str, ours)) == ["sm100f", "sm80", "sm86 (PTX)", "sm90a"]
+
+
+@pytest.mark.parametrize(
+    ("code", "runs", "does_not"),
+    [
+        ("sm_80", "sm89", "sm90"),
+        ("sm_86", "sm86", "sm80"),
+        ("sm_100a", "sm100", "sm103"),
+        ("sm_100f", "sm103", "sm120"),
+        ("compute_86", "sm120", "sm80"),
+        ("compute_90a", "sm90", "sm100"),
+        ("gfx90a:xnack-", "gfx90a", "gfx942"),
+    ],
+)
+def test_code_runs_where_its_kind_allows(code, runs, does_not):
+    assert [Code.parse(code).runs_on(Arch.parse(gpu)) for gpu in (runs, does_not)] == [True, False]
+
+
+def bundle(*targets):
+    names = [b"host-x86_64-unknown-linux-gnu-", *(f"hipv4-amdgcn-amd-amdhsa--{t}".encode() for t in targets)]
+    table = b"".join(struct.pack("<QQQ", 4096, 0, len(name)) + name for name in names)
+    return b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(names)) + table
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        (bundle("gfx803"), ["gfx803", "gfx90a"]),
+        (b"CCOB" + struct.pack("<HH16x", 2, 1) + zstandard.compress(bundle("gfx942")), ["gfx90a", "gfx942"]),
+        (b"CCOB" + struct.pack("<HH24x", 3, 0) + zlib.compress(bundle("gfx1100")), ["gfx1100", "gfx90a"]),
+        (bundle("gfx11-generic"), []),
+    ],
+    ids=["plain", "zstd", "zlib", "a target that runs on GPUs we cannot name"],
+)
+def test_amd_targets_are_read_from_every_bundle(link, tmp_path, second, expected):
+    (tmp_path / "bundles").write_bytes(bundle("gfx90a:xnack-").ljust(8192, b"\0") + second + bytes(100))
+    library = link("hip.so", r'asm(".section .hip_fatbin,\"a\"\n.incbin \"bundles\"\n.text");')
+    assert sorted(map(str, device_code(Library(library)))) == expected
+
+
+def test_symbols_and_needs_are_what_pyelftools_reads(toolchain):
+    path = toolchain.environment.facts.site / "torch/lib/libc10_cuda.so"
+    with path.open("rb") as file:
+        elf = ELFFile(file)
+        symbols = list(elf.get_section_by_name(".dynsym").iter_symbols())
+        needed = [tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")]
+        versions = [
+            v.name for _, each in elf.get_section_by_name(".gnu.version_r").iter_versions() for v in each
+        ]
+    library = Library(path)
+    assert library.needed == needed
+    assert library.exported == {s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF"}
+    assert library.undefined == [
+        s.name for s in symbols if s["st_shndx"] == "SHN_UNDEF" and s["st_info"]["bind"] == "STB_GLOBAL"
+    ]
+    assert library.glibc.minor == max(int(v.split(".")[1]) for v in versions if v.startswith("GLIBC_2"))
+
+
+def test_every_symbol_of_a_real_torch_is_read_as_its_abi_or_as_neither(toolchain):
+    exported = Library(toolchain.environment.facts.site / "torch/lib/libtorch_cpu.so").exported
+    assert {symbol.cxx11_abi for text in exported if (symbol := Symbol.read(text))} == {True, None}
+
+
+@given(st.data())
+def test_a_corrupt_fat_binary_is_never_a_crash(kernels, data):
+    content = bytearray(kernels.read_bytes())
+    start = content.index(struct.pack("<I", 0xBA55ED50))
+    content[data.draw(st.integers(start, start + 100))] = data.draw(st.integers(0, 255))
+    (broken := kernels.with_name("broken.so")).unlink(missing_ok=True)
+    broken.write_bytes(content[: data.draw(st.sampled_from([None, None, 0, 10, start]))])
+    with suppress(NotALibrary):
+        assert all(isinstance(code, Code) for code in device_code(Library(broken)))

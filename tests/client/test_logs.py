@@ -1,0 +1,244 @@
+"""`doctor --log`: each kind of error, however it was pasted, and silence about the rest."""
+
+# An error is kept on one line, as it is in a log.
+# ruff: noqa: E501
+
+import io
+import subprocess
+import sys
+
+import pytest
+
+from farm.client import knowledge, logs
+from farm.errors import BadInput
+
+SO = "ImportError: /env/lib/python3.11/site-packages/{}.cpython-311-x86_64-linux-gnu.so: undefined symbol: "
+FLASH, STRING = SO.format("flash_attn_2_cuda"), "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+NO = "ModuleNotFoundError: No module named "
+LIB = "ImportError: {}: cannot open shared object file: No such file or directory"
+TE = "transformer-engine"
+
+# The log, then the kind, the package and some words of the cause.
+CASES = [
+    (NO + "'amp_C'", "missing-module", "apex", "without its CUDA extensions, or predates the module amp_C"),
+    (NO + "'fused_weight_gradient_mlp_cuda'", "missing-module", "apex", "predates"),
+    (NO + "'apex'", "missing-module", "apex", "not installed"),
+    ("Warning: apex was installed without --cuda_ext. Fused syncbn is off.", "missing-module", "apex", "CUDA ext"),
+    (NO + "'rotary_emb'", "missing-module", "rotary-emb", "separate extension"),
+    (NO + "'xentropy_cuda_lib'", "missing-module", "xentropy-cuda-lib", "separate extension"),
+    (NO + "'fused_dense_lib'", "missing-module", "fused-dense-lib", "separate extension"),
+    ("ImportError: dropout_layer_norm is not installed", "missing-module", "dropout-layer-norm", "separate"),
+    (NO + "'flash_attn_2_cuda'", "missing-module", "flash-attn", "without its kernels"),
+    (NO + "'flash_attn'", "missing-module", "flash-attn", "not installed"),
+    (NO + "'flash_attn_cuda'", "first-version", "flash-attn", "flash-attn 1"),
+    (NO + "'flash_attn_interface'", "third-version", "flash-attn", "FlashAttention-3"),
+    (NO + "'transformer_engine_extensions'", "missing-part", TE, "binding"),
+    ("FileNotFoundError: Could not find shared object file for Transformer Engine torch lib.", "missing-part", TE, "core"),
+    ("AssertionError: Transformer Engine package version mismatch. Found", "parts-differ", TE, "same version"),
+    (SO.format("transformer_engine_torch") + "nvte_rmsnorm_fwd", "parts-differ", TE, "core library"),
+    ("Supported flash-attn versions are >= 2.1.1, <= 2.8.1. Found flash-attn 2.8.3.", "flash-attn-unused", TE, "2.8.3 "),
+    ("TypeError: UbufCommOverlap(): incompatible function arguments.", "no-userbuffers", TE, "without userbuffers"),
+    ("AssertionError: Device compute capability 8.9 or higher required for FP8 execution.", "no-fp8", TE, "8.9"),
+    ("RuntimeError: Transformer Engine requires CUDA 12.1 or newer", "old-toolkit", TE, "12.1"),
+    ("cannot import name 'UnencryptedCookieSessionFactoryConfig'", "unrelated-apex", "apex", "unrelated"),
+    ("ImportError: cannot import name 'amp' from 'apex' (/env/apex/__init__.py)", "removed-amp", "apex", "removed"),
+    ("ImportError: cannot import name 'amp' from 'apex' (unknown location)", "shadowed-apex", "apex", "folder"),
+    ("Cuda extensions are being compiled with a version of Cuda that does not match", "wrong-nvcc", "apex", "minor"),
+    ("error: option --cpp_ext not recognized", "ignored-switches", "apex", "switches"),
+    ("RuntimeError: FlashAttention only supports Ampere GPUs or newer.", "old-gpu", "flash-attn", "sm80"),
+    ("RuntimeError: FlashAttention is only supported on CUDA 11.7 and above.", "old-toolkit", "flash-attn", "11.7"),
+    ("This flash-attn wheel was trimmed to head dimensions 64 and", "trimmed", "flash-attn", "left out"),
+    ("This dropout-layer-norm wheel was trimmed to hidden sizes 256", "trimmed", "dropout-layer-norm", "hidden"),
+    ("Guessing wheel URL: x\nerror: <urlopen error timed out>", "downloads-a-wheel", "flash-attn", "GitHub"),
+    ("Precompiled wheel not found. Building from source...", "no-upstream-wheel", "flash-attn", "hours"),
+    (FLASH + "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs", "wrong-torch", "flash-attn", "built for the old"),
+    (SO.format("amp_C") + "_ZN3c105ErrorC2ENS_14SourceLocationE" + STRING, "wrong-torch", "apex", "for the C++11 ABI"),
+    (FLASH + "_ZN5torch3jit17parseSchemaOrNameERK" + STRING, "wrong-torch", "flash-attn", "ABI or the version"),
+    (FLASH + "_ZN3c104cuda9SetDeviceEi", "wrong-torch", "flash-attn", "torch 2.1 or 2.2"),
+    (FLASH + "_ZN2at4_ops3foo4callEN3c108ArrayRefIlEENS2_8optionalIbEE", "wrong-torch", "flash-attn", "2.1 or older"),
+    (SO.format("other/_C") + "_ZNK3c1010TensorImpl8isSsReadyEv", "wrong-torch", None, "another torch"),
+    ("undefined symbol: c10::Error::Error(c10::SourceLocation, std::string)", "wrong-torch", None, "for the old"),
+    ("RuntimeError: operator torchvision::nms does not exist", "wrong-torch", None, "torchvision"),
+    ("libtorch_python.so: undefined symbol: _ZN2at4_ops3foo4callEv", "mixed-torch", None, "two installations"),
+    ("undefined symbol: __nvJitLinkAddData_12_1, version libnvJitLink.so.12", "shadowed-library", None, "older"),
+    ("libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent", "new-mkl", None, "MKL"),
+    (FLASH + "_ZSt28__throw_bad_array_new_lengthv", "old-libstdcxx", "flash-attn", "newer gcc"),
+    ("libstdc++.so.6: version `GLIBCXX_3.4.32' not found", "old-libstdcxx", None, "libstdc++"),
+    ("/lib64/libm.so.6: version `GLIBC_2.29' not found (required by /e/mlp_cuda.so)", "wrong-glibc", "apex", "2.29"),
+    (FLASH + "_PyThreadState_UncheckedGet", "wrong-python", "flash-attn", "another Python"),
+    ("    import flash_attn_2_cuda\n" + LIB.format("libcudart.so.11.0"), "wrong-runtime", "flash-attn", "CUDA 11.0"),
+    (LIB.format("libcublasLt.so.13"), "wrong-runtime", None, "CUDA 13"),
+    (LIB.format("libcudnn_adv.so.9"), "wrong-runtime", None, "version 9 of libcudnn"),
+    ("    from torch._C import *\n" + LIB.format("libcudnn.so.9"), "broken-torch", None, "torch itself"),
+    (LIB.format("libcuda.so.1"), "no-driver", None, "driver"),
+    (LIB.format("libc10.so"), "torch-not-loaded", None, "before torch"),
+    (LIB.format("libtorch_cuda.so"), "cpu-torch", None, "CPU"),
+    (LIB.format("libamdhip64.so.6"), "wrong-platform", None, "ROCm"),
+    ("CUDA error: no kernel image is available for execution on the device", "wrong-gpu", None, "no code"),
+    ("RuntimeError: HIP error: invalid device function", "wrong-gpu", None, "no code"),
+    (
+        "RTX 5090 with CUDA capability sm_120 is not compatible with the current PyTorch installation.\n"
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+        *("torch-lacks-gpu", None, "torch itself"),
+    ),
+    ("CUDA error: the provided PTX was compiled with an unsupported toolchain.", "new-ptx", None, "PTX"),
+    ("The NVIDIA driver on your system is too old (found version 11040).", "old-driver", None, "too old"),
+    ("Failed to initialize NVML: Driver/library version mismatch", "mixed-driver", None, "kernel module"),
+    ("A module that was compiled using NumPy 1.x cannot be run in\nNumPy 2.0.0", "new-numpy", None, "NumPy"),
+    ("Getting requirements to build wheel ... error\n" + NO + "'torch'", "build-isolation", None, "isolated"),
+    ("  File '/tmp/pip-build-env-x/overlay/meta.py'\n" + NO + "'packaging'", "build-isolation", None, "isolated"),
+    ("The build backend returned an error\n" + NO + "'torch'", "build-isolation", None, "isolated"),
+    ("python setup.py egg_info did not run\n" + NO + "'psutil'", "build-requirement", None, "setup.py"),
+    (NO + "'torch'", "no-torch", None, "no torch"),
+    ("ERROR: apex-0.1-cp39-cp39-linux_x86_64.whl is not a supported wheel on this platform.", "unsupported-wheel", "apex", "Python"),
+    ("fatal error: 'cuda_runtime.h' file not found\n2 errors generated when compiling for gfx90a.", "amd-with-cuda-headers", None, "hipcc"),
+    ("a.cu:3:10: fatal error: cuda_fp8.h: No such file or directory", "old-toolkit", None, "older than 11.8"),
+    ("a.h:9:10: fatal error: cuda_fp4.h: No such file or directory", "old-toolkit", None, "older than 12.8"),
+    ('a.cu(7): error: identifier "CUDNN_DATA_FP8_E4M3" is undefined', "old-cudnn", None, "too old"),
+    ("a.cpp:7:3: error: \u2018CUDNN_DATA_FP8_E4M3\u2019 was not declared in this scope", "old-cudnn", None, "too old"),
+    ("wrapper.h:3:10: fatal error: cudnn.h: No such file or directory", "no-cudnn", None, "cuDNN"),
+    ("a.h:6:10: fatal error: cusparse.h: No such file or directory", "incomplete-toolkit", None, "cusparse"),
+    ("OSError: CUDA_HOME environment variable is not set.", "no-nvcc", None, "no CUDA toolkit"),
+    ("[Errno 2] No such file or directory: '/usr/local/cuda/bin/nvcc'", "no-nvcc", None, "no CUDA toolkit"),
+    (
+        "The detected CUDA version (12.3) mismatches the version that was used to compile\n   PyTorch (11.7).",
+        *("wrong-nvcc", None, "nvcc is CUDA 12.3, but torch was built with CUDA 11.7"),
+    ),
+    (
+        "RuntimeError: ('The detected CUDA version (%s) mismatches the version that was used to compilePyTorch (%s). "
+        "Please make sure to use the same CUDA versions.', '13.0', '12.8')",
+        *("wrong-nvcc", None, "nvcc is CUDA 13.0"),
+    ),
+    ("nvcc fatal   : Unsupported gpu architecture 'compute_70'", "unknown-arch", None, "dropped"),
+    ("nvcc fatal   : Unsupported gpu architecture 'compute_120'", "unknown-arch", None, "architecture 120"),
+    ("    arch_list[-1] += '+PTX'\nIndexError: list index out of range", "no-gpu-at-build", None, "no GPU"),
+    ("host_config.h:143:2: error: #error -- unsupported GNU version! gcc versions later than 12", "new-gcc", None, "new"),
+    ("c++: error: unrecognized command line option '-std=c++17'", "old-gcc", None, "too old"),
+    ("#error C++20 or later compatible compiler is required to use PyTorch.", "old-standard", None, "C++20"),
+    ("fatal error: THC/THCAtomics.h: No such file or directory", "old-source", None, "removed"),
+    ("fatal error: Python.h: No such file or directory", "no-python-headers", None, "headers"),
+    ("RuntimeError: Ninja is required to load C++ extensions", "no-ninja", None, "ninja"),
+    ("FAILED: /b/flash_fwd_hdim96_fp16_sm80.o\nKilled\nninja: build stopped", "out-of-memory", "flash-attn", "memory"),
+    ("g++: fatal error: Killed signal terminated program cc1plus", "out-of-memory", None, "memory"),
+    ("nvcc error   : 'cicc' died due to signal 9 (Kill signal)", "out-of-memory", None, "memory"),
+    ("Could not open /tmp/tmpxft_01.ii: No space left on device", "full-disk", None, "disk"),
+]  # fmt: skip
+
+DISGUISES = {
+    "clean": lambda log: log,
+    "ci": lambda log: "".join(
+        f"2026-03-01T10:00:0{n}.1Z [rank3]:  {s}\r\n" for n, s in enumerate(log.split("\n"))
+    ),
+    "colour": lambda log: "\x1b[1;31m" + log.replace(" ", "\x1b[0m \x1b[01m\x1b[K") + "\x1b[m",
+    "colour without escapes": lambda log: log.replace(": ", ":[0m ^[[31m"),
+    "spacing": lambda log: log.replace(" ", " \xa0"),
+}
+
+
+@pytest.mark.parametrize(("log", "kind", "package", "words"), CASES, ids=[case[1] for case in CASES])
+def test_an_error_gets_its_one_cause_however_it_was_pasted(log, kind, package, words):
+    for name, disguise in DISGUISES.items():
+        if name == "ci" and "compile\n" in log:  # a prefix inside the sentence costs it the versions
+            continue
+        found = logs.explain_text(disguise(log))
+        assert [(each.kind, each.package) for each in found] == [(kind, package)], name
+        assert words in found[0].cause, name
+
+
+def test_every_kind_of_rule_has_a_case():
+    rules = [*knowledge.general().log, *(r for each in knowledge.packages().values() for r in each.log)]
+    assert {rule.name for rule in rules} == {case[1] for case in CASES}
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "",
+        NO + "'yaml'",
+        NO + "'torchvision'",
+        NO + "'flash_attn.made_up'",
+        NO + "'packaging'",
+        "step 100 loss 2.3\nKilled",
+        "ninja: build stopped: subcommand failed.",
+        "ninja ran, and the job was not killed by anyone\nskilled",
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB",
+        SO.format("other") + "_ZN2cv3MatC1Ev",
+        SO.format("other") + "pyramid_blur",
+        LIB.format("libGL.so.1"),
+        "OSError: No space left on device",
+        "#include <cuda_fp8.h>\nSuccessfully installed apex-0.1 flash-attn-2.8.3",
+        "Getting requirements to build wheel: finished with status 'done'",
+        "\x00\xff\x1b[" * 1000,
+    ],
+    ids=range(16),
+)
+def test_what_no_rule_knows_is_not_guessed_at(cli, tmp_path, log):
+    (tmp_path / "log").write_text(log, encoding="latin-1")
+    ran = cli("doctor", "--log", tmp_path / "log")
+    assert (ran.status, "No known cause" in ran.out) == (0, True)
+
+
+def test_a_build_long_before_does_not_explain_a_missing_torch():
+    log = "Getting requirements to build wheel: done\n" + "step\n" * 10_000 + NO + "'torch'"
+    assert [each.kind for each in logs.explain_text(log)] == ["no-torch"]
+
+
+def test_causes_come_once_each_in_the_order_of_the_log():
+    log = "\n".join([LIB.format("libcudart.so.12"), *[f"[rank{n}] {NO}'amp_C'" for n in range(500)]])
+    assert [(each.kind, each.line) for each in logs.explain_text(log)] == [
+        ("wrong-runtime", 1),
+        ("missing-module", 2),
+    ]
+
+
+def test_an_error_is_found_whole_wherever_the_log_is_cut_for_reading(monkeypatch):
+    monkeypatch.setattr(logs, "CHUNK_BYTES", 40_000)
+    error = "Getting requirements to build wheel\n" + NO + "'torch'\n"
+    for edge in (40_000 - logs.NEAR_BYTES, 40_000, 80_000):
+        for lines in range(edge // 10 - 10, edge // 10 + 4):
+            found = logs.explain_text("compiling\n" * lines + error + "cleaning.\n" * 9000)
+            assert [(each.kind, each.line) for each in found] == [("build-isolation", lines + 2)]
+
+
+def test_a_log_of_over_100_megabytes_is_read_from_a_pipe():
+    log = b"[7/72] nvcc -c kernel.cu -O3 -o kernel.o\n" * 2_600_000 + (NO + "'rotary_emb'").encode()
+    ran = subprocess.run(
+        [sys.executable, "-m", "farm", "doctor", "--log", "-"], input=log, capture_output=True
+    )
+    assert ran.returncode == 1
+    assert b"line 2600001" in ran.stdout
+    assert b"wheelfarm install rotary-emb" in ran.stdout
+
+
+def test_a_log_past_the_limit_is_refused(cli, tmp_path, monkeypatch):
+    with (tmp_path / "log").open("wb") as file:
+        file.truncate(logs.MAX_LOG_BYTES + 1)
+    ran = cli("doctor", "--log", tmp_path / "log")
+    assert (ran.status, "256 MiB" in ran.err) == (2, True)
+    monkeypatch.setattr(logs, "MAX_LOG_BYTES", 10)
+    with pytest.raises(BadInput, match="limit"):
+        logs.explain(io.BytesIO(b"x" * 11))
+
+
+def test_the_logs_own_text_stays_text(cli, tmp_path):
+    (tmp_path / "log").write_text("\x1b]0;title\x07{install} $(id) " + NO + "'amp_C'")
+    (finding,) = cli("doctor", "--log", tmp_path / "log", "--json").json["findings"]
+    assert finding["evidence"].isprintable()
+    assert finding["command"] == "wheelfarm install apex --build"
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("modles = []", "Did you mean 'modules'"),
+        ('[[log]]\nname="a"\nmatch="{x} failed"\ncause="c"\nremedy="r"', "must start with a word"),
+        ('[[log]]\nname="a"\nmatch="bad {x"\ncause="c"\nremedy="r"', "brace"),
+        ('[[log]]\nname="a"\nmatch="bad {x}"\ncause="{y}"\nremedy="r"', "{y} has no value"),
+        ('[[check]]\nname="a"\ncause="c"\nremedy="r"', r"check\[1\].when: missing"),
+        ("[[log", "not valid TOML"),
+    ],
+)
+def test_a_recipes_rules_are_validated(tmp_path, text, told):
+    (tmp_path / "doctor.toml").write_text(text)
+    with pytest.raises(BadInput, match=f"doctor.toml.*{told}"):
+        knowledge.load_rules(tmp_path)
