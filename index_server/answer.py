@@ -5,14 +5,11 @@ import shlex
 from dataclasses import asdict, replace
 from typing import Any
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from farm.catalog import Build, Recipe, Selection, catalogue_names, expand
-from farm.combos import Combination, Minor, join_archs
-from farm.combos.channel import Channel
+from farm.combos import Combination, join_archs
 from index_server.api import log_url, wheel_summary
 from index_server.choice import Choice, picker_url, query_of
+from index_server.fitting import best, fitting_wheels, with_companions
 from index_server.library import Library, Package, Wheel
 from index_server.snippets import snippets
 
@@ -22,38 +19,13 @@ def answer(library: Library, choice: Choice, root_url: str) -> dict[str, Any]:
     fitting = fitting_wheels(choice.package, choice.channel, choice.combination.python)
     if not (wheel := best(fitting)) or wheel.entry.yanked:
         return asked | {"wheel": None, "snippets": None} | _why_not(choice, wheel)
-    steps = snippets(root_url, choice.channel, _with_companions(library, choice, wheel))
+    wheels = with_companions(library, wheel, choice.channel, choice.combination.python)
+    steps = snippets(root_url, choice.channel, wheels)
     return asked | {
         "status": "built",
         "wheel": wheel_summary(wheel),
         "snippets": {installer: [asdict(step) for step in each] for installer, each in steps.items()},
     }
-
-
-def fitting_wheels(package: Package, channel: Channel, python: Minor) -> list[Wheel]:
-    return [wheel for wheel in package.listed(channel) if python in wheel.pythons]
-
-
-def best(wheels: list[Wheel]) -> Wheel | None:
-    """The one that pip takes for the plain name. It is yanked only if all are."""
-
-    def rank(wheel: Wheel) -> tuple[Any, ...]:
-        return not wheel.entry.yanked, not wheel.version.is_prerelease, wheel.version, wheel.revision
-
-    return max(wheels, key=rank, default=None)
-
-
-def _with_companions(library: Library, choice: Choice, wheel: Wheel) -> list[Wheel]:
-    """Requirements that this channel also holds are named too, or they would be compiled from an sdist."""
-    wheels = [wheel]
-    for needing in wheels:
-        for requirement in map(Requirement, needing.entry.requires_dist):
-            package = library.packages.get(canonicalize_name(requirement.name))
-            if package and not requirement.marker and all(each.name != package.name for each in wheels):
-                offered = fitting_wheels(package, choice.channel, choice.combination.python)
-                companion = best([each for each in offered if each.version in requirement.specifier])
-                wheels += [companion] if companion and not companion.entry.yanked else []
-    return wheels
 
 
 def _why_not(choice: Choice, yanked: Wheel | None) -> dict[str, Any]:

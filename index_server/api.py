@@ -6,8 +6,9 @@ from typing import Any
 from farm.combos import WheelName
 from farm.errors import BadInput
 from farm.store import Event, Record
+from index_server.fitting import with_own_companions
 from index_server.library import Library, Package, Wheel
-from index_server.snippets import pin_command
+from index_server.snippets import pip_command
 
 MAX_QUERY = 200
 
@@ -55,19 +56,21 @@ def wheel_summary(wheel: Wheel) -> dict[str, Any]:
     }
 
 
-def wheel_details(package: Package, wheel: Wheel, record: Record | None, root_url: str) -> dict[str, Any]:
+def wheel_details(library: Library, wheel: Wheel, record: Record | None, root_url: str) -> dict[str, Any]:
     """Without its record, as when the store is down, only what the listing holds."""
     stored = record.model_dump(mode="json") if record else {}
     return wheel_summary(wheel) | {
         "runtime": wheel.tag and wheel.tag.runtime.title,
         "tagged_archs": [str(arch) for arch in wheel.tag.archs] if wheel.tag else [],
         "glibc": _glibc(wheel),
-        "pip_command": pin_command(root_url, wheel),
+        "pip_command": pip_command(root_url, with_own_companions(library, wheel)),
         "record_available": record is not None,
         "proof": stored.get("proof"),
         "origin": stored.get("origin"),
         "log": log_url(stored.get("log")),
-        "events": [_event(event) for event in package.events.get(wheel.entry.filename, ())],
+        "events": [
+            _event(event) for event in library.package(wheel.name).events.get(wheel.entry.filename, ())
+        ],
     }
 
 

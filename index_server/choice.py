@@ -1,6 +1,6 @@
 """What a visitor has chosen, as read from an address and written back into one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
@@ -74,14 +74,6 @@ def gpu_name(arch: Arch, typed: str = "") -> str:
     return max(named, key=len, default=arch.gpus[0] if arch.gpus else str(arch))
 
 
-def built(package: Package) -> Iterator[Combination]:
-    """Where there is a plain wheel to be had, oldest release first."""
-    for wheel in package.wheels:
-        if (tag := wheel.tag) and tag.torch and not tag.variant and not wheel.entry.yanked:
-            pythons = [FALLBACK.python] if FALLBACK.python in wheel.pythons else wheel.pythons[:1]
-            yield from (Combination(tag.runtime, tag.torch, python, tag.archs) for python in pythons)
-
-
 def _first(library: Library) -> Package:
     if package := next(library.listed(None), None) or next(iter(library.packages.values()), None):
         return package
@@ -89,12 +81,13 @@ def _first(library: Library) -> Package:
 
 
 def _complete(package: Package, given: dict[str, Any]) -> Combination:
-    planned = [build.combination for build in package.builds if not build.obstacle]
-    for candidates in (set(built(package)), planned):
+    for candidates in (package.built, package.buildable):
         if agreeing := [each for each in candidates if _agrees(each, given)]:
             best = max(agreeing, key=_preference)
             return replace(replace(best, archs=best.archs[-1:]), **given)
     wanted = replace(FALLBACK, **given)
+    if wanted.runtime.kind == "rocm":
+        return replace(wanted, archs=given.get("archs", (Arch.parse("MI300X"),)))
     return nearest(wanted, lambda c: not (compiler_obstacle(c) or torch_obstacle(c)), given) or wanted
 
 

@@ -39,17 +39,17 @@ def export(
             records = list(pool.map(tree.copy_wheel, package.wheels))
         for sha256 in {event.log for events in package.events.values() for event in events}:
             tree.copy_log(sha256)
-        tree.write(_wheel_pages(site, package, records))
+        tree.write(_wheel_pages(site, library, package, records))
         tree.write(_package_pages(site, package))
     tree.write(_root_pages(site, library))
     return library.wheel_count
 
 
-def _wheel_pages(site: Site, package: Package, records: list[Record | None]) -> _Files:
+def _wheel_pages(site: Site, library: Library, package: Package, records: list[Record | None]) -> _Files:
     for wheel, record in zip(package.wheels, records, strict=True):
-        filename, details = wheel.entry.filename, api.wheel_details(package, wheel, record, site.root_url)
+        filename, details = wheel.entry.filename, api.wheel_details(library, wheel, record, site.root_url)
         yield f"api/v1/wheels/{filename}", Document.json(details)
-        yield f"packages/{package.name}/{filename}/index.html", site.wheel(package, wheel, record)
+        yield f"packages/{package.name}/{filename}/index.html", site.wheel(library, wheel, record)
 
 
 def _package_pages(site: Site, package: Package) -> _Files:

@@ -8,12 +8,12 @@ from typing import Any
 from packaging.version import Version
 
 from farm.catalog import Build
-from farm.combos import FALLBACK, Arch, Archs, Combination, Minor, Runtime, WheelName
+from farm.combos import Arch, Archs, Combination, Minor, Runtime, WheelName
 from farm.errors import BadInput
 from farm.store import Event
-from index_server.answer import best
 from index_server.api import log_url
 from index_server.choice import gpu_name, picker_url, query_of
+from index_server.fitting import best
 from index_server.library import Package, Wheel
 
 
@@ -43,9 +43,8 @@ def _gather(package: Package) -> dict[Version, _Rows]:
         return known
 
     for wheel in package.wheels:
-        if (tag := wheel.tag) and tag.torch and not tag.variant:
-            for python in [FALLBACK.python] if len(wheel.pythons) > 1 else wheel.pythons:
-                at(wheel.release, Combination(tag.runtime, tag.torch, python, tag.archs)).wheels.append(wheel)
+        if combination := wheel.combination:
+            at(wheel.release, combination).wheels.append(wheel)
     planned = {build.filename: build.combination for build in package.builds if not build.trim}
     for build in package.builds:
         if not build.trim:

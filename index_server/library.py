@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from farm.catalog import Build, Recipe, expand
-from farm.combos import Minor, Tag
+from farm.combos import FALLBACK, Combination, Minor, Tag
 from farm.combos.channel import Channel, long_tag, required_torch
 from farm.errors import FarmError
 from farm.store import Entry, Event, Project
@@ -60,6 +60,18 @@ class Wheel:
         return _pythons(*self.entry.filename.split("-")[-3:-1])
 
     @property
+    def python(self) -> Minor | None:
+        """The one to show it under, if it serves several."""
+        return FALLBACK.python if FALLBACK.python in self.pythons else next(iter(self.pythons), None)
+
+    @property
+    def combination(self) -> Combination | None:
+        """What a plain, tagged wheel was built for."""
+        if (tag := self.tag) and tag.torch and not tag.variant and self.python:
+            return Combination(tag.runtime, tag.torch, self.python, tag.archs)
+        return None
+
+    @property
     def pin(self) -> str:
         return f"{self.name}=={self.version}"
 
@@ -92,6 +104,14 @@ class Package:
         return {tag for entry in self.entries.values() if (tag := Wheel(entry).tag)}
 
     @cached_property
+    def built(self) -> set[Combination]:
+        return {each for wheel in self.wheels if not wheel.entry.yanked and (each := wheel.combination)}
+
+    @cached_property
+    def buildable(self) -> set[Combination]:
+        return {build.combination for build in self.builds if not build.obstacle}
+
+    @cached_property
     def builds(self) -> list[Build]:
         return expand(self.recipe) if self.recipe else []
 
@@ -108,7 +128,10 @@ class Package:
         return next((entry.summary for entry in reversed(self.entries.values()) if entry.summary), "")
 
     def listed(self, channel: Channel | None) -> list[Wheel]:
-        return [wheel for wheel in self.wheels if channel is None or channel.lists(wheel.tag)]
+        if channel is None:
+            return self.wheels
+        tags = set(filter(channel.lists, self.tags))
+        return [wheel for wheel in self.wheels if wheel.tag in tags] if tags else []
 
     def failure(self, filename: str) -> Event | None:
         """The last failure of a build that has not succeeded since."""

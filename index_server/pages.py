@@ -45,8 +45,8 @@ class Site:
     def package(self, package: Package) -> Document:
         return self._render("package.html", 2, api.package_details(package) | grids(package))
 
-    def wheel(self, package: Package, wheel: Wheel, record: Record | None) -> Document:
-        return self._render("wheel.html", 3, api.wheel_details(package, wheel, record, self.root_url))
+    def wheel(self, library: Library, wheel: Wheel, record: Record | None) -> Document:
+        return self._render("wheel.html", 3, api.wheel_details(library, wheel, record, self.root_url))
 
     def search(self, library: Library, query: str) -> Document:
         return self._render("search.html", 0, api.search(library, query))

@@ -1,13 +1,12 @@
 """The rows of the home page. Each option is a link, so the choice is in the address and needs no script."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from farm.combos import KNOWN_ARCHS, TORCH_BUILDS, Arch, Combination, Minor, Runtime
 from farm.combos.facts import builds_of
-from index_server.choice import Choice, built, gpu_name, picker_url
-from index_server.library import Library, Package
+from index_server.choice import Choice, picker_url
+from index_server.fitting import fitting_wheels
+from index_server.library import Library
 from index_server.snippets import INSTALLERS
 
 _PACKAGES_SHOWN = 12
@@ -16,39 +15,42 @@ _COMMON_GPUS = {
     "rocm": ["MI100", "MI250X", "MI300X", "MI355X", "RX 7900 XTX"],
 }
 
+_Offers = dict[str, dict[str, str]]
+"""Each option's label, and what it changes in the address. An empty value leaves that axis open."""
+
 
 @dataclass(frozen=True)
 class Option:
     label: str
+    note: str
     url: str
     chosen: bool
-    has_wheel: bool | None
-    note: str = ""
+    has_wheel: bool
 
 
-@dataclass(frozen=True)
-class Row:
-    key: str
-    title: str
-    options: list[Option]
+def rows(library: Library, choice: Choice) -> dict[str, list[Option]]:
+    now, package = choice.combination, choice.package
+    known = {*package.built, *(build.combination for build in package.builds), now}
+    offered = {
+        "Package": (package.name, _packages(library, choice)),
+        "PyTorch": (str(now.torch), _torches(now, known)),
+        "Compute": (now.runtime.title, _runtimes(now, known)),
+        "Python": (str(now.python), _pythons(now, known)),
+        "GPU": (choice.gpu, _gpus(choice)),
+        "Installer": (
+            INSTALLERS[choice.installer],
+            {name: {"installer": key} for key, name in INSTALLERS.items()},
+        ),
+    }
 
+    def option(title: str, label: str, query: dict[str, str]) -> Option:
+        note = str(Arch.parse(label)) if title == "GPU" else ""
+        return Option(label, note, picker_url(query), label == offered[title][0], _has_wheel(library, query))
 
-def rows(library: Library, choice: Choice) -> list[Row]:
-    now = choice.combination
-    known = {*built(choice.package), *(build.combination for build in choice.package.builds), now}
-    torches = {torch for torch, _ in TORCH_BUILDS} | {each.torch for each in known}
-    runtimes = {build.runtime for build in builds_of(now.torch)}
-    runtimes |= {each.runtime for each in known if each.torch == now.torch or each.runtime.kind == "rocm"}
-    pythons = {python for build in builds_of(now.torch) for python in build.pythons}
-    pythons |= {each.python for each in known if each.torch == now.torch}
-    return [
-        Row("package", "Package", [_package(choice, each) for each in _packages(library, choice)]),
-        Row("torch", "PyTorch", [_torch(choice, each, known) for each in sorted(torches)]),
-        Row("runtime", "Compute", [_runtime(choice, each) for each in sorted(runtimes)]),
-        Row("python", "Python", [_python(choice, each) for each in sorted(pythons)]),
-        Row("gpu", "GPU", [_gpu(choice, name) for name in _gpus(choice)]),
-        Row("installer", "Installer", [_installer(choice, each) for each in INSTALLERS]),
-    ]
+    return {
+        title: [option(title, label, choice.query | changes) for label, changes in offers.items()]
+        for title, (_, offers) in offered.items()
+    }
 
 
 def all_gpus(choice: Choice) -> dict[str, list[str]]:
@@ -56,69 +58,49 @@ def all_gpus(choice: Choice) -> dict[str, list[str]]:
     return {str(arch): arch.gpus for arch in reversed(KNOWN_ARCHS) if arch.family == family}
 
 
-def _has_wheel(package: Package, choice: Choice, **moved: Any) -> bool:
-    other = replace(choice, combination=replace(choice.combination, **moved))
-    channel, python = other.channel, other.combination.python
-    if not any(map(channel.lists, package.tags)):
-        return False
-    return any(python in wheel.pythons and not wheel.entry.yanked for wheel in package.listed(channel))
+def _has_wheel(library: Library, query: dict[str, str]) -> bool:
+    there = Choice.read(library, query)
+    wheels = fitting_wheels(there.package, there.channel, there.combination.python)
+    return any(not wheel.entry.yanked for wheel in wheels)
 
 
-def _url(choice: Choice, **changes: str | None) -> str:
-    return picker_url(choice.query | changes)
-
-
-def _packages(library: Library, choice: Choice) -> list[Package]:
+def _packages(library: Library, choice: Choice) -> _Offers:
     first = sorted(library.packages.values(), key=lambda each: (each is not choice.package, not each.entries))
-    return sorted(first[:_PACKAGES_SHOWN], key=lambda package: package.name)
+    return {name: {"package": name} for name in sorted(each.name for each in first[:_PACKAGES_SHOWN])}
 
 
-def _package(choice: Choice, package: Package) -> Option:
-    url = _url(choice, package=package.name)
-    return Option(package.name, url, package is choice.package, _has_wheel(package, choice))
+def _comes_in(torch: Minor, known: set[Combination]) -> tuple[set[Runtime], set[Minor]]:
+    pairs = [(build.runtime, python) for build in builds_of(torch) for python in build.pythons]
+    pairs += [(each.runtime, each.python) for each in known if each.torch == torch]
+    return {runtime for runtime, _ in pairs}, {python for _, python in pairs}
 
 
-def _torch(choice: Choice, torch: Minor, known: Iterable[Combination]) -> Option:
-    """A CUDA or Python that this torch does not come in is left open, not carried into a refusal."""
-    now = choice.combination
-    exists = [(build.runtime, python) for build in builds_of(torch) for python in build.pythons]
-    exists += [(each.runtime, each.python) for each in known if each.torch == torch]
-    changes: dict[str, str | None] = {"torch": str(torch)}
-    if now.runtime.kind == "cuda" and all(runtime != now.runtime for runtime, _ in exists):
-        changes["cuda"] = None
-    if all(python != now.python for _, python in exists):
-        changes["python"] = None
-    has_wheel = any(each.torch == torch for each in built(choice.package))
-    return Option(str(torch), _url(choice, **changes), torch == now.torch, has_wheel)
+def _torches(now: Combination, known: set[Combination]) -> _Offers:
+    """A CUDA or Python that a torch does not come in is left open, not carried into a refusal."""
+    offers = {}
+    for torch in sorted({torch for torch, _ in TORCH_BUILDS} | {each.torch for each in known}):
+        runtimes, pythons = _comes_in(torch, known)
+        lacks = {"cuda": now.runtime not in runtimes, "python": now.python not in pythons}
+        offers[str(torch)] = {"torch": str(torch)} | {key: "" for key in lacks if lacks[key]}
+    return offers
 
 
-def _runtime(choice: Choice, runtime: Runtime) -> Option:
-    now = choice.combination.runtime
-    changes: dict[str, str | None] = {"cuda": None, "rocm": None, runtime.kind: str(runtime.version)}
-    changes |= {} if runtime.kind == now.kind else {"gpu": None}
-    has_wheel = any(
-        (each.torch, each.runtime) == (choice.combination.torch, runtime) for each in built(choice.package)
-    )
-    return Option(runtime.title, _url(choice, **changes), runtime == now, has_wheel)
+def _runtimes(now: Combination, known: set[Combination]) -> _Offers:
+    """Going between CUDA and ROCm leaves the GPU open, and torch too if need be."""
+    runtimes, offers = _comes_in(now.torch, known)[0], {}
+    for runtime in sorted(
+        runtimes | {each.runtime for each in known if each.runtime.kind != now.runtime.kind}
+    ):
+        opened = ["cuda", "rocm", *(["gpu"] if runtime.kind != now.runtime.kind else [])]
+        opened += [] if runtime in runtimes else ["torch", "python"]
+        offers[runtime.title] = dict.fromkeys(opened, "") | {str(runtime.kind): str(runtime.version)}
+    return offers
 
 
-def _python(choice: Choice, python: Minor) -> Option:
-    has_wheel = _has_wheel(choice.package, choice, python=python)
-    return Option(
-        str(python), _url(choice, python=str(python)), python == choice.combination.python, has_wheel
-    )
+def _pythons(now: Combination, known: set[Combination]) -> _Offers:
+    return {str(python): {"python": str(python)} for python in sorted(_comes_in(now.torch, known)[1])}
 
 
-def _gpus(choice: Choice) -> list[str]:
+def _gpus(choice: Choice) -> _Offers:
     names = dict.fromkeys([*_COMMON_GPUS[choice.combination.runtime.kind], choice.gpu])
-    return sorted(names, key=Arch.parse)
-
-
-def _gpu(choice: Choice, name: str) -> Option:
-    arch = Arch.parse(name)
-    has_wheel = _has_wheel(choice.package, choice, archs=(arch,))
-    return Option(gpu_name(arch, name), _url(choice, gpu=name), name == choice.gpu, has_wheel, str(arch))
-
-
-def _installer(choice: Choice, key: str) -> Option:
-    return Option(INSTALLERS[key], _url(choice, installer=key), key == choice.installer, None)
+    return {name: {"gpu": name} for name in sorted(names, key=Arch.parse)}

@@ -109,10 +109,9 @@ def api_grids(name: str, library: Known) -> Response:
 
 
 @get("/api/v1/wheels/{filename}")
-def api_wheel(filename: str, record: Stored, site: Pages, index: Index) -> Response:
-    library, name = index.watcher.library, layout.project_of(filename)
-    package, wheel = library.package(name), library.wheel(name, filename)
-    return Document.json(api.wheel_details(package, wheel, record, site.root_url))
+def api_wheel(filename: str, record: Stored, library: Known, site: Pages) -> Response:
+    wheel = library.wheel(layout.project_of(filename), filename)
+    return Document.json(api.wheel_details(library, wheel, record, site.root_url))
 
 
 @get("/api/v1/pick")
@@ -142,7 +141,7 @@ def package_page(name: str, library: Known, site: Pages) -> Response:
 
 @get("/packages/{name}/{filename}/")
 def wheel_page(name: str, filename: str, record: Stored, library: Known, site: Pages) -> Response:
-    return site.wheel(library.package(name), library.wheel(name, filename), record)
+    return site.wheel(library, library.wheel(name, filename), record)
 
 
 @get("/static/{name}")

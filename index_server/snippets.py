@@ -24,14 +24,10 @@ class Step:
     text: str
 
 
-def pip_command(root_url: str, wheels: Sequence[WheelName]) -> str:
+def pip_command(root_url: str, wheels: Sequence[WheelName | Wheel]) -> str:
     """It adds PyTorch's index where needed but does not pin torch, so an installed one is left alone."""
     indexes = [f"{root_url.rstrip('/')}/simple/", *_torch_indexes(wheel.tag for wheel in wheels)]
     return _pip("pip install", indexes, [wheel.pin for wheel in wheels])
-
-
-def pin_command(root_url: str, wheel: Wheel) -> str:
-    return _pip("pip install", [f"{root_url}/simple/", *_torch_indexes([wheel.tag])], [wheel.pin])
 
 
 def snippets(root_url: str, channel: Channel, wheels: Sequence[Wheel]) -> dict[str, list[Step]]:
@@ -62,7 +58,7 @@ def _torch_indexes(tags: Iterable[Tag | None]) -> list[str]:
 
 def _pip(program: str, indexes: list[str], pins: list[str]) -> str:
     options = [f"--extra-index-url {shlex.quote(url)}" for url in indexes]
-    # Always in quotes, which shlex would leave off: zsh and PowerShell read some of these characters.
+    # A pin is a checked name and version, so it holds no quote.
     return " ".join([program, *options, *(f"'{pin}'" for pin in pins)])
 
 

@@ -27,7 +27,7 @@ class Audit:
 
 def audit(store: Store) -> Audit:
     """Read every byte. It is safe while others publish, given the order in which it looks."""
-    uploads, before = list(store.objects.keys("wheels/")), store.ledger()
+    uploads, before = [*store.objects.keys("wheels/"), *store.objects.keys(".tmp/")], store.ledger()
     records, problems = _records(store)
     contents = {key: sha256 for record in records for key, sha256 in record.contents.items()}
     contents |= {layout.log(event.log): event.log for event in before.events() if event.log}

@@ -69,8 +69,17 @@ class Store:
         return True
 
     def make(self) -> None:
-        if not self.exists():
-            self.objects.create(layout.MARKER, json.dumps({"format": layout.FORMAT}).encode())
+        if self.exists():
+            return
+        marker = json.dumps({"format": layout.FORMAT}).encode()
+        self.objects.create(layout.MARKER, marker)
+        # Some S3 servers ignore the condition without a word, and would let writers overwrite each other.
+        if self.objects.create(layout.MARKER, marker):
+            self.objects.delete(layout.MARKER)
+            raise Unavailable(
+                f"The server of {self.location} ignores conditional writes (If-None-Match), so files "
+                "could be overwritten. Upgrade it, or use a folder."
+            )
 
     def record(self, filename: str) -> Record | None:
         return self.record_at(layout.record(layout.checked(filename)))

@@ -1,7 +1,13 @@
 // The pages work without this. It adds copy buttons, and keeps focus and scroll while choosing.
 
-function showCopyButtons() {
-  for (const button of document.querySelectorAll(".copy")) button.hidden = false;
+function dressSnippets() {
+  for (const snippet of document.querySelectorAll(".snippet")) {
+    snippet.querySelector(".copy").hidden = false;
+    // A box for each word, so that a line does not break at the hyphen in a name.
+    const code = snippet.querySelector("code");
+    const box = (textContent) => Object.assign(document.createElement("span"), { textContent });
+    code.replaceChildren(...code.textContent.split(/(\s+)/).map((part, n) => (n % 2 ? part : box(part))));
+  }
 }
 
 async function copy(button) {
@@ -25,7 +31,7 @@ async function choose(link) {
   for (const part of [".picker", "footer"]) document.querySelector(part).replaceWith(page.querySelector(part));
   history.replaceState(null, "", link.href);
   document.getElementById(link.id)?.focus({ preventScroll: true });
-  showCopyButtons();
+  dressSnippets();
 }
 
 document.addEventListener("click", (event) => {
@@ -38,4 +44,4 @@ document.addEventListener("click", (event) => {
   }
 });
 
-showCopyButtons();
+dressSnippets();

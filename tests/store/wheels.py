@@ -5,7 +5,17 @@ import hashlib
 import zipfile
 from pathlib import Path
 
+from farm.store import Effort, Finding, Origin, Proof
+
 CP312 = "cp312-cp312-manylinux_2_28_x86_64"
+PROOF = Proof(findings=(Finding(check="architectures", passed=True, detail="sm90a"),), archs=("sm90a",))
+ORIGIN = Origin(
+    source="demo 1.0",
+    source_digest="5" * 64,
+    recipe_digest="6" * 64,
+    toolchain={"kind": "managed", "nvcc": "13.0.88"},
+    effort=Effort(hits=1, misses=2, retries=0, cpu_seconds=80, wall_seconds=43, peak_memory=1 << 30),
+)
 
 
 def make_wheel(
