@@ -11,7 +11,9 @@ from farm.errors import Refused
 
 def on_host(selection: Selection, host: Host) -> Selection:
     """A host toolchain has one torch and Python, so those are the ones chosen."""
-    return replace(_filled(selection, host.machine), host=host)
+    filled, python = _filled(selection, host.machine), (Minor.of(host.machine.python),)
+    runtime = (host.runtime,) if host.runtime else ()
+    return replace(filled, runtime=filled.runtime or runtime, python=filled.python or python, host=host)
 
 
 def for_machine(selection: Selection, machine: Machine) -> Selection:

@@ -3,21 +3,24 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from farm.catalog import Build
-from farm.compiler import source
+from farm.compiler import container, source
 from farm.compiler.driver import compile_wheel
 from farm.compiler.objects import object_cache
 from farm.compiler.schedule import Progress
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError, Refused
 from farm.folders import new_log, work_folder
+from farm.gate.companions import retag_companions
 from farm.gate.finish import finish
+from farm.gate.publish import publish
 from farm.gate.verify import verify
 from farm.store import Conflict, Origin, Record, Store
 from farm.toolchain import tools
-from farm.toolchain.provision import toolchain_for
+from farm.toolchain.provision import Venue, toolchain_for
 
 
 @dataclass(frozen=True)
@@ -52,38 +55,37 @@ def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
 def _steps(build: Build, store: Store, settings: Settings, log: Path) -> Record:
     began, on_host = time.monotonic(), bool(build.host)
     digests = {"source_digest": build.source_digest, "recipe_digest": build.recipe_digest}
+    engine = container.find_engine() if build.image else None
     with work_folder() as work:
         settings.tell("fetching the source")
         source.prepare(build, work / "src")
+        companions = retag_companions(build, work)
 
         settings.tell("providing the toolchain")
-        toolchain = toolchain_for(build)
-        tools.cuobjdump(host=on_host)  # the gate needs it: fail before the compile, not after
+        if engine:
+            compile_it = partial(container.compile_wheel, engine, build, work)
+        else:
+            compile_it = partial(compile_wheel, build, Workspace(work, toolchain_for(build)))
+        if build.combination.runtime.kind == "cuda":
+            tools.cuobjdump(host=on_host)  # the gate needs it: fail before the compile, not after
         objects = object_cache(on_host, settings.tell) if settings.use_cache else None
 
         settings.tell("compiling")
-        workspace = Workspace(work, toolchain)
-        compiled = compile_wheel(
-            build, workspace, log, objects=objects, jobs=settings.jobs, watch=settings.watch
-        )
+        compiled = compile_it(log, objects=objects, jobs=settings.jobs, watch=settings.watch)
 
         settings.tell("proving")
-        wheel = finish(compiled.wheel, build, workspace.source, work)
-        verdict = verify(wheel, build.recipe, host=toolchain.environment if on_host else None)
-        if verdict.proof.failures:
-            raise FarmError(f"The gate refused the wheel:\n{verdict.complaint}")
+        wheel = finish(compiled.wheel, build, work / "src", work, companions)
+        verdict = verify(wheel, build.recipe, Venue.of(build))
 
         effort = compiled.effort.model_copy(update={"wall_seconds": round(time.monotonic() - began, 1)})
         origin = Origin(
             source=source.describe(build.release.source),
-            toolchain=toolchain.describe(),
+            toolchain=compiled.toolchain,
             effort=effort,
             **digests,
         )
         try:
-            return store.publish(
-                wheel, evidence="import-tested", proof=verdict.proof, origin=origin, log=log
-            )[0]
+            return publish(wheel, verdict, store, origin, log)[0]
         except Conflict:
             if winner := store.record(build.filename):  # the same build, finished elsewhere first
                 return winner

@@ -1,7 +1,7 @@
 """Which builds are wanted, and where each stands in a store. Nothing is downloaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from farm.catalog import Build, Recipe, Selection, clashes, expand
@@ -21,7 +21,7 @@ def plan(recipes: Sequence[Recipe], selection: Selection, store: Store | None) -
     """Without a store, whatever can be built is missing."""
     builds = [build for recipe in recipes for build in expand(recipe, selection)]
     # A clash in the matrix stands even when only one side of it is chosen.
-    whole = Selection(trim=selection.trim, host=selection.host)
+    whole = replace(selection, runtime=(), torch=(), python=(), archs=())
     others = [] if selection == whole else [build for recipe in recipes for build in expand(recipe, whole)]
     clashing = clashes([*builds, *others])
     names = {recipe.name for recipe in recipes}

@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.catalog.model import Companion, Recipe, Release
 from farm.combos import Combination, Machine, Minor, Runtime, Tag, WheelName
 from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
+from farm.combos.data import DATA
 from farm.folders import digest, file_digest
 
 NOT_SOURCE = (".git", "__pycache__", "build", "dist", "*.egg-info")
@@ -40,6 +41,16 @@ class Build:
     trim: tuple[int, ...] = ()
     host: Host | None = None
     """Nothing for a managed toolchain."""
+    container: str | None = None
+    """The image to build in; empty for PyTorch's own."""
+    stand_in: bool = False
+    """Whether PyPI's build of torch may stand in for one from PyTorch's index."""
+
+    @property
+    def image(self) -> str | None:
+        if self.container is None:
+            return None
+        return self.container or DATA["torch"]["image"].format(cuda=self.combination.runtime.version)
 
     @cached_property
     def wheel(self) -> WheelName:
@@ -48,7 +59,8 @@ class Build:
         if self.host:
             glibc, machine = Minor.of(self.host.machine.glibc or ""), self.host.machine.machine
         else:
-            glibc, machine = c.torch_build.glibc if c.torch_build else Minor(2, 28), "x86_64"
+            follows_torch = c.torch_build if self.container is None else None
+            glibc, machine = follows_torch.glibc if follows_torch else Minor(2, 28), "x86_64"
         release = self.release
         return WheelName(self.recipe.name, release.version, tag, c.python, glibc, machine, release.revision)
 

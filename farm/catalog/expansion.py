@@ -26,6 +26,8 @@ class Selection:
     archs: tuple[Archs, ...] = ()
     trim: tuple[int, ...] = ()
     host: Host | None = None
+    container: str | None = None
+    stand_in: bool = False
 
     def points(self) -> Iterator[dict[str, Any]]:
         chosen = [axis for axis in AXES if getattr(self, axis)]
@@ -41,11 +43,11 @@ def expand(recipe: Recipe, selection: Selection | None = None) -> list[Build]:
 
 
 def _matrix(recipe: Recipe, selection: Selection) -> list[Build]:
-    builds = []
+    builds, toolchain = [], (selection.host, selection.container, selection.stand_in)
     for release, row in ((each, row) for each in recipe.release for row in each.matrix):
         trim, has_range = tuple(sorted(set(selection.trim or row.trim))), row.has_range
         for combination in row.combinations():
-            build = Build(recipe, release, combination, row.tag == "short", trim, selection.host)
+            build = Build(recipe, release, combination, row.tag == "short", trim, *toolchain)
             builds += [] if has_range and build.obstacle else [build]
             if len(builds) > MAX_BUILDS:
                 raise BadInput(f"The matrix of {recipe.name} has more builds than the limit of {MAX_BUILDS}.")

@@ -26,6 +26,8 @@ def build(
     arch: o.Arch = None,
     trim: o.Trim = None,
     toolchain: o.ToolchainKind = o.Kind.managed,
+    image: o.Image = None,
+    stand_in: o.StandIn = False,
     jobs: o.Jobs = None,
     no_cache: o.NoCache = False,
     store: o.StoreLocation = None,
@@ -36,11 +38,9 @@ def build(
     from farm.cli import choosing, running
     from farm.store import open_store
 
-    selection, opened = (
-        choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain),
-        open_store(store),
-    )
-    planned = planning.plan(choosing.recipes(names), selection, opened)
+    recipes, opened = choosing.recipes(names), open_store(store)
+    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in)
+    planned = planning.plan(recipes, selection, opened)
     outcomes = running.build_all(planned, opened, jobs, use_cache=not no_cache)
     rows = [outcome.row for outcome in outcomes]
     result(
@@ -59,6 +59,8 @@ def up(
     arch: o.Arch = None,
     trim: o.Trim = None,
     toolchain: o.ToolchainKind = o.Kind.managed,
+    image: o.Image = None,
+    stand_in: o.StandIn = False,
     jobs: o.Jobs = None,
     store: o.StoreLocation = None,
     host: o.Host = "127.0.0.1",
@@ -72,8 +74,10 @@ def up(
     from farm.cli import choosing, running
     from farm.store import open_store
 
-    selection = running.for_this_machine(choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain))
-    recipes, opened = choosing.recipes(names) if names else [local.quickest(selection)], open_store(store)
+    recipes, opened = choosing.recipes(names), open_store(store)
+    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in)
+    selection = running.for_this_machine(selection)
+    recipes = recipes if names else [local.quickest(selection)]
     wanted = {build.filename for recipe in recipes for build in local.newest(expand(recipe, selection))}
     planned = [item for item in planning.plan(recipes, selection, opened) if item.build.filename in wanted]
     running.require_free_port(host, port)

@@ -20,23 +20,38 @@ def recipes(names: Words) -> list[Recipe]:
 
 
 def selection(
-    cuda: Words, rocm: Words, torch: Words, python: Words, arch: Words, trim: Words, toolchain: Kind
+    cuda: Words,
+    rocm: Words,
+    torch: Words,
+    python: Words,
+    arch: Words,
+    trim: Words,
+    toolchain: Kind,
+    recipes: Sequence[Recipe],
+    image: str | None = None,
+    stand_in: bool = False,
 ) -> Selection:
     interpreter = _interpreter(python, toolchain)
+    if image and (toolchain is not Kind.container or not re.fullmatch(r"\w[\w.:/@-]*", image)):
+        raise BadInput("--image takes the name of an image, and goes with --toolchain container.")
     chosen = Selection(
         runtime=_values(cuda, Runtime.cuda) + _values(rocm, Runtime.rocm),
         torch=_values(torch, parse_torch),
         python=() if interpreter else _values(python, parse_python),
         archs=_values(arch, parse_archs),
         trim=_values(trim, _size),
+        container=(image or "") if toolchain is Kind.container else None,
+        stand_in=stand_in,
     )
-    return local.on_host(chosen, host(interpreter)) if toolchain is Kind.host else chosen
+    return local.on_host(chosen, _host(interpreter, chosen, recipes)) if toolchain is Kind.host else chosen
 
 
-def host(python: Path | None) -> Host:
+def _host(python: Path | None, chosen: Selection, recipes: Sequence[Recipe]) -> Host:
     from farm.toolchain.host import describe
 
-    return describe(python)
+    releases = [release for recipe in recipes for release in recipe.release]
+    kind = chosen.runtime[0].kind if chosen.runtime else releases[0].matrix[0].kind
+    return describe(python, kind, any(release.links_torch for release in releases))
 
 
 def _interpreter(python: Words, toolchain: Kind) -> Path | None:

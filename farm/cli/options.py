@@ -14,6 +14,7 @@ def option(name: str, help: str, metavar: str | None = None, **settings: Any) ->
 class Kind(StrEnum):
     managed = "managed"
     host = "host"
+    container = "container"
 
 
 Recipes = Annotated[
@@ -40,7 +41,17 @@ Arch = Annotated[
 Trim = Annotated[list[str] | None, option("trim", "Keep only these head or hidden dimensions.", "SIZES")]
 ToolchainKind = Annotated[
     Kind,
-    option("toolchain", "Bring a compiler, Python and torch, or use the machine's.", case_sensitive=False),
+    option(
+        "toolchain",
+        "Bring a compiler, Python and torch, or use the machine's or an image's.",
+        case_sensitive=False,
+    ),
+]
+Image = Annotated[
+    str | None, option("image", "For --toolchain container. Default: PyTorch's manylinux.", "IMAGE")
+]
+StandIn = Annotated[
+    bool, option("stand-in-torch", "Use PyPI's torch for a CUDA that only PyTorch's index has.")
 ]
 Jobs = Annotated[
     int | None, option("jobs", "Compilers at once, memory allowing. Default: free cores.", "N", min=1)

@@ -58,8 +58,9 @@ def plan(
     from farm.compiler import costs
     from farm.store import open_store
 
-    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain)
-    planned = planning.plan(choosing.recipes(names), selection, open_store(store))
+    recipes = choosing.recipes(names)
+    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes)
+    planned = planning.plan(recipes, selection, open_store(store))
     estimates = costs.estimates(item.build for item in planned if item.status == "missing")
     total = costs.Estimate(sum(e.cold for e in estimates), sum(e.cached for e in estimates))
     rows, lines, remaining = [], [], iter(estimates)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from farm import local, pipeline
 from farm.catalog import Selection
-from farm.cli import choosing, progress
+from farm.cli import progress
 from farm.cli.output import duration, say, size
 from farm.errors import FarmError, Refused
 from farm.planning import Planned
 from farm.store import Record, Store
+from farm.toolchain.host import describe
 from farm.toolchain.probe import active_python, probe
 
 
@@ -82,7 +83,7 @@ def for_this_machine(selection: Selection) -> Selection:
     machine = probe(python).machine
     if machine.runtime and not machine.has_release_torch and not (selection.torch or selection.runtime):
         say(f"torch {machine.torch} is not one of PyTorch's own builds, so this machine's toolchain is used.")
-        selection = local.on_host(selection, choosing.host(python))
+        selection = local.on_host(selection, describe(python))
     return local.for_machine(selection, machine)
 
 

@@ -24,18 +24,21 @@ Interpreter = Annotated[
 ]
 
 
-def _verdict(wheel: Path, recipe: str | None, toolchain: o.Kind, python: Path | None, gpu: bool) -> "Verdict":
+def _verdict(
+    wheel: Path, recipe: str | None, toolchain: o.Kind, python: Path | None, gpu: bool, stand_in: bool
+) -> "Verdict":
     from farm.catalog import catalogue_names, find_recipe
     from farm.combos import WheelName
     from farm.gate.verify import verify as hold_to_name
     from farm.toolchain import host
+    from farm.toolchain.provision import Venue
 
     name = WheelName.parse(wheel.name).name
     if python and toolchain is not o.Kind.host:
         raise BadInput("--python needs --toolchain host; otherwise the wheel's name chooses the Python.")
     recipe = recipe or (name if name in catalogue_names() else None)
     environment = host.environment(python) if toolchain is o.Kind.host else None
-    return hold_to_name(wheel, find_recipe(recipe) if recipe else None, host=environment, gpu=gpu)
+    return hold_to_name(wheel, find_recipe(recipe) if recipe else None, Venue(environment, stand_in), gpu=gpu)
 
 
 @commands.command()
@@ -45,6 +48,7 @@ def verify(
     recipe: RecipeOf = None,
     toolchain: o.ToolchainKind = o.Kind.managed,
     python: Interpreter = None,
+    stand_in: o.StandIn = False,
     store: o.StoreLocation = None,
     as_json: o.Json = False,
 ) -> None:
@@ -53,7 +57,7 @@ def verify(
     from farm.store import open_store
 
     opened = open_store(store) if gpu else None
-    verdict = _verdict(wheel, recipe, toolchain, python, gpu)
+    verdict = _verdict(wheel, recipe, toolchain, python, gpu, stand_in)
     record = opened.record(wheel.name) if opened else None
     if opened and verdict.gpu and record and record.sha256 == file_digest(wheel):
         opened.add_gpu_evidence(wheel.name, str(verdict.gpu), verdict.proof)
@@ -75,10 +79,12 @@ def publish(
     recipe: RecipeOf = None,
     toolchain: o.ToolchainKind = o.Kind.managed,
     python: Interpreter = None,
+    stand_in: o.StandIn = False,
     store: o.StoreLocation = None,
     as_json: o.Json = False,
 ) -> None:
     """Add wheels to the store. Unless --foreign, each must pass the gate."""
+    from farm.gate.publish import publish as publish_proven
     from farm.store import open_store
 
     if foreign and gpu:
@@ -86,13 +92,12 @@ def publish(
     opened, rows, exit_status = open_store(store), [], 0
     for wheel in wheels:
         try:
-            verdict = None if foreign else _verdict(wheel, recipe, toolchain, python, gpu)
-            if verdict and verdict.proof.failures:
-                raise FarmError(f"The gate refused {wheel.name}:\n{verdict.complaint}")
-            proof = verdict.proof if verdict else None
-            _, is_new = opened.publish(wheel, evidence="import-tested" if proof else "foreign", proof=proof)
-            if verdict and verdict.gpu:
-                opened.add_gpu_evidence(wheel.name, str(verdict.gpu), verdict.proof)
+            if foreign:
+                _, is_new = opened.publish(wheel, evidence="foreign")
+            else:
+                _, is_new = publish_proven(
+                    wheel, _verdict(wheel, recipe, toolchain, python, gpu, stand_in), opened
+                )
             rows.append({"filename": wheel.name, "status": "added" if is_new else "present", "reason": ""})
         except FarmError as error:
             say(str(error))

@@ -22,6 +22,8 @@ _ALIASES = {
     "--dependency-target-name": "-MT",
     "--generate-dependencies-with-compile": "-MD",
     "--generate-nonsystem-dependencies-with-compile": "-MMD",
+    "--amdgpu-target": "--offload-arch",
+    "--cuda-gpu-arch": "--offload-arch",
     "--compile": "-c",
     "--device-c": "-dc",
     "--std": "-std",
@@ -34,7 +36,16 @@ _ALIASES = {
 _WITH_VALUE = {
     *("-gencode", "-arch", "-code", "-ccbin", "-t", "-std", "-x", "-o", "-MF", "-MT", "-MQ"),
     *("-I", "-isystem", "-iquote", "-idirafter", "-include", "-B", "-D", "-U"),
-    *("-Xcompiler", "-Xptxas", "-Xfatbin", "-Xlinker", "-Xcudafe", "--options-file", "--compress-mode"),
+    *(
+        "-Xcompiler",
+        "-Xptxas",
+        "-Xfatbin",
+        "-Xlinker",
+        "-Xcudafe",
+        "--options-file",
+        "--compress-mode",
+        "--offload-arch",
+    ),
 }
 _GLUED = ("-I", "-B", "-D", "-U")
 
@@ -48,7 +59,7 @@ class Option(NamedTuple):
             return [self.name]
         if self.name in _GLUED:
             return [self.name + self.value]
-        if self.name in ("-std", "-gencode", "-Xfatbin", "-Xptxas", "--compress-mode"):
+        if self.name in ("-std", "-gencode", "-Xfatbin", "-Xptxas", "--compress-mode", "--offload-arch"):
             return [f"{self.name}={self.value}"]
         return [self.name, self.value]
 

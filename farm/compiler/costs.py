@@ -40,14 +40,20 @@ def history(build: Build) -> dict[str, FileCost]:
 
 
 def _passes(build: Build, name: str) -> int:
-    return len(build.combination.archs) if name.endswith(".cu") else 1
+    return len(build.combination.archs) if name.endswith((".cu", ".hip")) else 1
 
 
 def _kind(build: Build, name: str) -> str:
     """The same for all builds that share this file's object."""
     c = build.combination
     abi = build.host.machine.cxx11_abi if build.host else c.torch_build and c.torch_build.cxx11_abi
-    compiler = [c.runtime, build.gcc, abi, bool(build.host), c.archs if name.endswith(".cu") else None]
+    compiler = [
+        c.runtime,
+        build.gcc,
+        abi,
+        bool(build.host),
+        c.archs if name.endswith((".cu", ".hip")) else None,
+    ]
     torch = [] if matches(name, build.release.torch_free) else [c.torch, c.python, build.trim]
     return digest([compiler, torch])[:12]
 

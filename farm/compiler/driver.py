@@ -18,6 +18,7 @@ from farm.compiler.flags import Rules
 from farm.compiler.jobs import Jobs
 from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Progress, Scheduler
+from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError
@@ -28,6 +29,7 @@ from farm.store.proof import Effort
 class Compiled:
     wheel: Path
     effort: Effort
+    toolchain: dict[str, str]
 
 
 def compile_wheel(
@@ -61,7 +63,7 @@ def compile_wheel(
         wall_seconds=round(time.monotonic() - began, 1),
         peak_memory=tally.peak_memory,
     )
-    return Compiled(wheel, effort)
+    return Compiled(wheel, effort, workspace.toolchain.describe())
 
 
 class _ScriptFailed(Exception):
@@ -74,7 +76,7 @@ def _run_backend(
     def run(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        env = {**(extra_environ or {}), **workspace.script_environment(build)}
+        env = {**(extra_environ or {}), **script_environment(build, workspace)}
         finished = process.run(cmd, cwd=Path(cwd or os.curdir), env=env, log=log)
         ended(finished)
         if finished.status != 0:

@@ -14,10 +14,13 @@ from farm.combos import Archs, Minor
 from farm.compiler.arguments import Option, parse, unparse
 from farm.compiler.workspace import Workspace
 
-_SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_SOURCES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 _FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
 # Targets, host compiler and parallelism are ours to choose.
-_OURS = ("-gencode", "-arch", "-code", "-ccbin", "-t", "--compress-mode")
+_OURS = {
+    "nvcc": ("-gencode", "-arch", "-code", "-ccbin", "-t", "--compress-mode"),
+    "hipcc": ("--offload-arch",),
+}
 _PER_CALL = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-B")
 _NATIVE = re.compile(r"-m(arch|tune|cpu)=native")
 # Wheels are stripped, so the host's debug information would only cost time.
@@ -78,8 +81,10 @@ class Rules:
             if option.name == "-Xcompiler":
                 kept = [flag for flag in _split(option.value or "") if not _NATIVE.fullmatch(flag)]
                 yield from (Option("-Xcompiler", flag) for flag in kept)
-            elif not (_NATIVE.fullmatch(option.name) or (tool == "nvcc" and option.name in _OURS)):
+            elif not (_NATIVE.fullmatch(option.name) or option.name in _OURS.get(tool, ())):
                 yield option
+        if tool == "hipcc":
+            yield from (Option("--offload-arch", str(arch)) for arch in self.build.combination.archs)
         if tool == "nvcc":
             yield from gencodes(self.build.combination.archs, asked)
             yield Option("-Xfatbin", "-compress-all")
@@ -128,7 +133,7 @@ class Rules:
         least = build.combination.torch_build.cxx_std if build.combination.torch_build else 17
         if least > 17:  # upstream may pin a standard that this torch's headers have outgrown
             options = [Option("-std", f"c++{least}") if o == Option("-std", "c++17") else o for o in options]
-        if build.trim and tool != "nvcc":
+        if build.trim and tool in ("cc", "cxx"):
             sizes = [str(size) for size in build.trim]
             options += [
                 Option("-D", f"WHEELFARM_TRIM={','.join(sizes)}"),

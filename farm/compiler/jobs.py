@@ -18,7 +18,7 @@ from farm.catalog import Build, matches
 from farm.compiler import capacity, costs
 from farm.compiler.arguments import unparse
 from farm.compiler.flags import Compile
-from farm.compiler.objects import ObjectCache, shadowed_headers
+from farm.compiler.objects import ObjectCache, all_headers, shadowed_headers
 from farm.compiler.schedule import Cancelled, Job, Scheduler
 from farm.compiler.slots import Claim
 from farm.compiler.workspace import Workspace
@@ -56,8 +56,9 @@ class Jobs:
         self._build, self._workspace, self._scheduler = build, workspace, scheduler
         self._objects, self._log = objects, log
         self._known = costs.history(build)
-        self._compilers = workspace.toolchain.compilers.describe()
+        self._compilers = workspace.toolchain.compilers.versions
         self._lookups = threading.Semaphore(capacity.allowed_cores())
+        self._all_headers = cache(partial(all_headers, workspace.source))
         self._shadowed = cache(partial(shadowed_headers, workspace.root))
 
     def run(self, call: Compile, env: dict[str, str], batch: str) -> tuple[int, str]:
@@ -148,7 +149,8 @@ class Jobs:
         env = self._workspace.compiler_environment() | env
         if self._objects:
             shadowed = self._shadowed((str(Path(call.source).parent), *call.include_folders))
-            env |= self._objects.environment(digest([self._compilers, shadowed]))
+            unlisted = [self._all_headers()] if call.tool == "hipcc" else []
+            env |= self._objects.environment(digest([self._compilers, shadowed, *unlisted]))
             (root / f"{made}.log").unlink(missing_ok=True)
             env |= {"CCACHE_STATSLOG": str(root / f"{made}.log"), "CCACHE_TEMPDIR": str(root / "tmp")}
             command = [str(self._objects.ccache), *command]

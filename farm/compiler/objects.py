@@ -9,7 +9,7 @@ from pathlib import Path
 
 from farm import process
 from farm.errors import BadInput, FarmError
-from farm.folders import cache_root
+from farm.folders import cache_root, file_digest
 
 DEFAULT_SIZE = "20GB"
 
@@ -87,6 +87,12 @@ def object_cache(on_host: bool, warn: Callable[[str], None]) -> ObjectCache | No
             raise
     warn("no object cache, since there is no recent ccache on PATH and conda-forge is out of reach")
     return None
+
+
+def all_headers(source: Path) -> list[tuple[str, str]]:
+    """hipcc lists only the headers that its host pass read, so for it every header counts."""
+    headers = (path for path in source.rglob("*") if path.suffix in (".h", ".hpp", ".cuh", ".inl", ".inc"))
+    return sorted((str(path.relative_to(source)), file_digest(path)) for path in headers if path.is_file())
 
 
 def shadowed_headers(root: Path, folders: tuple[str, ...]) -> list[str]:

@@ -33,13 +33,18 @@ class _Entry(BaseModel):
     waiting: bool = False
 
 
+def folder() -> Path:
+    # Not TMPDIR, which differs between users and between the jobs of a cluster.
+    path = Path(os.environ.get("WHEELFARM_SLOTS") or "/tmp/wheelfarm-slots").absolute()
+    with suppress(FileExistsError):
+        path.mkdir(parents=True)
+        path.chmod(0o1777)
+    return path
+
+
 class Slots:
     def __init__(self, jobs: int | None) -> None:
-        # Not TMPDIR, which differs between users and between the jobs of a cluster.
-        self._folder = Path(os.environ.get("WHEELFARM_SLOTS") or "/tmp/wheelfarm-slots")
-        with suppress(FileExistsError):
-            self._folder.mkdir(parents=True)
-            self._folder.chmod(0o1777)
+        self._folder = folder()
         self._jobs, self._cores = jobs, capacity.allowed_cores()
         self._own = _Entry(pid=os.getpid(), niceness=os.nice(0), cpus=frozenset(os.sched_getaffinity(0)))
         capacity.cores_used_by_others([])  # starts the measurement

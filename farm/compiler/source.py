@@ -7,10 +7,9 @@ from pathlib import Path
 from farm import process
 from farm.catalog import Build, Source
 from farm.catalog.build import NOT_SOURCE
-from farm.compiler import archive, download
 from farm.errors import FarmError
-from farm.folders import cache_root, file_digest, made_once
-from farm.toolchain import network
+from farm.folders import cache_root, made_once
+from farm.toolchain import archive, download, network
 
 
 def describe(source: Source) -> str:
@@ -23,7 +22,7 @@ def prepare(build: Build, destination: Path) -> None:
     if source.path:
         _copy(build.recipe.folder / source.path, destination)
     elif source.git:
-        _copy(_checkout(source.git, source.commit or ""), destination, skip=(".git", ".whole"))
+        _copy(checkout(source.git, source.commit or ""), destination, skip=(".git", ".whole"))
     else:
         archive.unpack(_archive(source), destination, describe(source))
     if not any((destination / source.subdir / name).exists() for name in ("setup.py", "pyproject.toml")):
@@ -32,13 +31,11 @@ def prepare(build: Build, destination: Path) -> None:
             "Set the source's subdir to the folder that has one."
         )
     for patch in build.release.patches:
-        _apply(build.recipe.folder / patch, destination)
+        apply_patch(build.recipe.folder / patch, destination)
 
 
 def _archive(source: Source) -> Path:
     sha256 = source.sha256 or ""
-    if (kept := download.cached(sha256)).exists() and file_digest(kept) != sha256:
-        kept.unlink(missing_ok=True)
     return (
         download.from_index(source.pypi, sha256)
         if source.pypi
@@ -54,15 +51,25 @@ def _copy(folder: Path, destination: Path, skip: tuple[str, ...] = NOT_SOURCE) -
     shutil.copytree(folder, destination, ignore=ignored, ignore_dangling_symlinks=True)
 
 
-def _checkout(url: str, commit: str) -> Path:
+def checkout(url: str, commit: str) -> Path:
     def fetch(folder: Path) -> None:
+        is_local = url.startswith(("/", "file:"))
         env = network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
         for step in (
             ["init", "--quiet"],
             ["remote", "add", "--", "origin", url],
             ["fetch", "--quiet", "--depth=1", "origin", commit],
             ["checkout", "--quiet", commit],
-            ["submodule", "update", "--quiet", "--init", "--recursive"],
+            # git takes submodules from this machine's folders only if told to. A local source may.
+            [
+                "-c",
+                f"protocol.file.allow={'always' if is_local else 'never'}",
+                "submodule",
+                "update",
+                "--quiet",
+                "--init",
+                "--recursive",
+            ],
         ):
             doing = f"fetch commit {commit} of {network.without_credentials(url)}"
             process.output_of(["git", *step], doing=doing, cwd=folder, env=env)
@@ -70,7 +77,7 @@ def _checkout(url: str, commit: str) -> Path:
     return made_once(cache_root() / "sources" / f"git-{commit}", fetch)
 
 
-def _apply(patch: Path, folder: Path) -> None:
+def apply_patch(patch: Path, folder: Path) -> None:
     # Inside somebody's repository, git would take the paths to be that repository's and skip them.
     env = process.clean_environment() | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
     clean = folder.parent / "patch"

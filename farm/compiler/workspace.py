@@ -1,9 +1,9 @@
-"""The folder that a build runs in. It looks the same on every machine:
+"""The folder that a build runs in. It looks the same on every machine.
 
 src/      the source
-bin/      nvcc, gcc and g++, which are the wrapper, and ninja
-cuda/     CUDA_HOME: the toolkit, with the wrapper as its nvcc
-gcc, site, python, prefix, headers      links to a managed gcc, torch's folder, Python's headers and ours
+bin/      nvcc or hipcc, gcc and g++, which are all the wrapper, and ninja
+cuda/     CUDA_HOME or ROCM_HOME: the toolkit and the recipe's packages, with the wrapper as compiler
+gcc, site, python, prefix, headers    links to a managed gcc, torch's folder, Python's headers and ours
 """
 
 import os
@@ -14,15 +14,14 @@ from functools import cached_property
 from pathlib import Path
 
 from farm import process
-from farm.catalog import Build
 from farm.compiler.arguments import Option
 from farm.toolchain.base import Toolchain
 
 _HERE = Path(__file__).parent
-_TOOLS = {"nvcc": "nvcc", "gcc": "cc", "cc": "cc", "g++": "cxx", "c++": "cxx"}
-# ninja is to hand over every file at once; the scheduler decides which run.
-_ALL_FILES = "512"
-_OPTIMISED = "-O2 -DNDEBUG -fno-strict-overflow"
+_GCC_NAMES = {"gcc": "cc", "cc": "cc", "g++": "cxx", "c++": "cxx"}
+_BINUTILS = ("ar", "ranlib", "ld", "nm", "objcopy", "strip")
+# Those that come with the recipe's packages are newer than the compiler's, and must not be linked against.
+_COMPILERS_OWN = ("libstdc++", "libgcc", "libgomp")
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,10 @@ class Workspace:
     def source(self) -> Path:
         return self.root / "src"
 
+    @property
+    def device_tool(self) -> str:
+        return "hipcc" if self.toolchain.compilers.is_rocm else "nvcc"
+
     @cached_property
     def _links(self) -> dict[str, Path]:
         facts = self.toolchain.environment.facts
@@ -43,44 +46,64 @@ class Workspace:
     def create(self) -> None:
         for folder in ("bin", "cuda/bin", "tmp", "objects", "dist"):
             (self.root / folder).mkdir(parents=True)
-        for name, target in {**self._links, "headers": _HERE / "headers"}.items():
+        compilers = self.toolchain.compilers
+        links = {**self._links, "headers": _HERE / "headers", "bin/ninja": process.own_program("ninja")}
+        if compilers.gcc_root:
+            links["gcc"] = compilers.gcc_root
+            links |= {f"bin/{name}": Path(str(compilers.cc).removesuffix("gcc") + name) for name in _BINUTILS}
+        for name, target in links.items():
             (self.root / name).symlink_to(target)
-        if gcc_root := self.toolchain.compilers.gcc_root:
-            (self.root / "gcc").symlink_to(gcc_root)
-        (self.root / "bin" / "ninja").symlink_to(process.own_program("ninja"))
-        for name, tool in _TOOLS.items():
+        for name, tool in {**_GCC_NAMES, self.device_tool: self.device_tool}.items():
             command = shlex.join([sys.executable, "-IS", str(_HERE / "shim.py"), str(self.root), tool])
             (self.root / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (self.root / "bin" / name).chmod(0o755)
-        self._create_cuda_home()
+        self._create_toolkit()
 
-    def _create_cuda_home(self) -> None:
-        cuda, home = self.toolchain.compilers.cuda, self.root / "cuda"
-        libraries = cuda / "lib64" if (cuda / "lib64").exists() else cuda / "lib"
-        links = {"include": cuda / "include", "lib64": libraries, "bin/nvcc": self.root / "bin" / "nvcc"}
-        for name, target in links.items():
-            (home / name).symlink_to(target)
+    def _create_toolkit(self) -> None:
+        toolkit, home, packages = self.toolchain.compilers.cuda, self.root / "cuda", self.toolchain.packages
+        (home / "bin" / self.device_tool).symlink_to(self.root / "bin" / self.device_tool)
+        added = [*packages.glob("targets/*"), packages] if packages else []
+        libraries = toolkit / "lib64" if (toolkit / "lib64/libcudart.so").exists() else toolkit / "lib"
+        _overlay(home / "include", toolkit / "include", [folder / "include" for folder in added])
+        _overlay(home / "lib64", libraries, [folder / "lib" for folder in added])
+        (home / "lib").symlink_to("lib64")
+        if self.toolchain.compilers.is_rocm:  # its parts lie beside these, and scripts ask hipconfig
+            for path in (*toolkit.iterdir(), toolkit / "bin" / "hipconfig"):
+                if not (link := home / path.relative_to(toolkit)).exists():
+                    link.symlink_to(path)
 
     def relative(self, path: Path) -> str:
         """A path as the compiler is given it."""
         path = Path(os.path.normpath(path))
         if path.is_relative_to(self.root):
             return str(path.relative_to(self.root))
-        for name, target in self._links.items():
+        toolkit = (
+            {}
+            if self.toolchain.compilers.is_rocm
+            else {"cuda/include": self.toolchain.compilers.cuda / "include"}
+        )
+        for name, target in (self._links | toolkit).items():
             # Under a system Python, the prefix's subfolders belong to other packages.
             if path == target or (name != "prefix" and path.is_relative_to(target)):
                 return str(name / path.relative_to(target))
         return str(path)
 
+    def program(self, tool: str) -> Path:
+        compilers = self.toolchain.compilers
+        return {"cc": compilers.cc, "cxx": compilers.cxx}.get(tool, compilers.nvcc)
+
     def compiler(self, tool: str) -> list[str]:
         """How a compile starts. gcc is reached by way of the link, and so names its own headers that way."""
-        compilers = self.toolchain.compilers
-        gcc, flags = compilers.cc if tool == "cc" else compilers.cxx, []
-        if compilers.gcc_root:
-            gcc = "gcc" / gcc.relative_to(compilers.gcc_root)
-            flags = ["-no-canonical-prefixes", "-fno-canonical-system-headers"]
+        if tool == "hipcc":
+            return [str(self.program(tool))]
+        gcc, flags = self.program("cc" if tool == "cc" else "cxx"), []
+        if root := self.toolchain.compilers.gcc_root:
+            gcc, flags = (
+                "gcc" / gcc.relative_to(root),
+                ["-no-canonical-prefixes", "-fno-canonical-system-headers"],
+            )
         if tool == "nvcc":
-            return [str(compilers.nvcc), "-ccbin", str(gcc), *(f"-Xcompiler={flag}" for flag in flags)]
+            return [str(self.program(tool)), "-ccbin", str(gcc), *(f"-Xcompiler={flag}" for flag in flags)]
         return [str(gcc), *flags]
 
     def is_pythons(self, relative: str) -> bool:
@@ -88,7 +111,11 @@ class Workspace:
 
     def cuda_includes(self) -> list[Option]:
         """nvcc adds these itself, but by their absolute paths."""
-        folders = [Option("-I", "cuda/include"), Option("-isystem", "cuda/include/cccl")]
+        folders = (
+            []
+            if self.toolchain.compilers.is_rocm
+            else [Option("-I", "cuda/include"), Option("-isystem", "cuda/include/cccl")]
+        )
         return [option for option in folders if (self.root / str(option.value)).exists()]
 
     def library_includes(self, having: str = "") -> list[Option]:
@@ -99,31 +126,18 @@ class Workspace:
         return [Option("-isystem", self.relative(folder)) for folder in folders if (folder / having).exists()]
 
     def compiler_environment(self) -> dict[str, str]:
-        folders = self.toolchain.compilers.cxx.parent, self.toolchain.compilers.nvcc.parent
-        kept = ["LD_LIBRARY_PATH"] if self.toolchain.kind == "host" else []
-        return process.clean_environment(*folders, keep=kept) | {"TMPDIR": str(self.root / "tmp")}
+        compilers = self.toolchain.compilers
+        kept = [] if self.toolchain.kind == "managed" else ["LD_LIBRARY_PATH"]
+        env = process.clean_environment(compilers.cxx.parent, compilers.nvcc.parent, keep=kept)
+        return env | compilers.variables | {"TMPDIR": str(self.root / "tmp")}
 
-    def script_environment(self, build: Build) -> dict[str, str]:
-        """What upstream's build script sees. None of the user's settings or credentials is in it."""
-        python, tools = self.toolchain.environment.variables, self.root / "bin"
-        link = "g++ -shared -pthread -s"
-        return {
-            **python,
-            # In place of those that built this Python, which name its folders.
-            "CFLAGS": _OPTIMISED,
-            "CXXFLAGS": _OPTIMISED,
-            **build.release.env,
-            "PATH": os.pathsep.join([str(tools), python["PATH"]]),
-            "TMPDIR": str(self.root / "tmp"),
-            "CUDA_HOME": str(self.root / "cuda"),
-            "CUDACXX": str(tools / "nvcc"),
-            "PYTORCH_NVCC": "nvcc",  # torch would write the path into its ninja file without quotes
-            "CC": "gcc",
-            "CXX": "g++",
-            "LDSHARED": link,
-            "LDCXXSHARED": link,
-            "TORCH_CUDA_ARCH_LIST": ";".join(arch.capability for arch in build.combination.archs),
-            "MAX_JOBS": _ALL_FILES,
-            "CMAKE_BUILD_PARALLEL_LEVEL": _ALL_FILES,
-            "PYTHONUNBUFFERED": "1",
-        }
+
+def _overlay(view: Path, base: Path, added: list[Path]) -> None:
+    """Show `base` at `view`, with whatever it lacks from the other folders."""
+    if not added:
+        view.symlink_to(base)
+        return
+    view.mkdir()
+    for path in (path for folder in (base, *added) for path in folder.glob("*")):
+        if not (view / path.name).is_symlink() and not path.name.startswith(_COMPILERS_OWN):
+            (view / path.name).symlink_to(path)

@@ -52,5 +52,5 @@ def _answer(request: dict[str, Any], rules: Rules, jobs: Jobs) -> dict[str, obje
     if isinstance(call, Compile):
         status, output = jobs.run(call, env, batch=request["cwd"])
         return {"status": status, "output": output}
-    compiler = getattr(rules.workspace.toolchain.compilers, tool)
+    compiler = rules.workspace.program(tool)
     return {"exec": [str(compiler), *call], "env": env | rules.workspace.compiler_environment()}

@@ -13,7 +13,7 @@ class Binary:
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
     """RPATH and RUNPATH."""
-    has_device_code: bool
+    has_cuda_code: bool
 
 
 def binaries(folder: Path) -> list[Binary]:
@@ -35,9 +35,9 @@ def _read(path: Path) -> Binary:
             return [getattr(tag, name) for tag in tags for name in names if hasattr(tag, name)]
 
         search_path = tuple(entry for value in values("rpath", "runpath") for entry in value.split(":"))
-        has_device_code = any(map(elf.has_section, (".nv_fatbin", "__nv_relfatbin")))
+        has_cuda_code = any(map(elf.has_section, (".nv_fatbin", "__nv_relfatbin")))
         return Binary(
-            path, next(iter(values("soname")), None), tuple(values("needed")), search_path, has_device_code
+            path, next(iter(values("soname")), None), tuple(values("needed")), search_path, has_cuda_code
         )
 
 

@@ -3,14 +3,16 @@
 import csv
 import shutil
 import stat
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import NormalizedName, canonicalize_name
 
 from farm import process
 from farm.catalog import Build
+from farm.combos import WheelName
 from farm.errors import FarmError
 from farm.gate import contents, elf
 
@@ -18,20 +20,37 @@ LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
-def finish(raw: Path, build: Build, source: Path, folder: Path) -> Path:
+def finish(raw: Path, build: Build, source: Path, folder: Path, companions: Sequence[Path] = ()) -> Path:
     """Write the tagged wheel into `folder`."""
     tree = folder / "tree"
     contents.unpack(raw, tree)
     info = contents.dist_info(tree)
-    if (data := info.with_suffix(".data")).exists():
-        data.rename(tree / f"{build.wheel.stem}.data")
-    info = info.rename(tree / f"{build.wheel.stem}.dist-info")
     _add_licences(build, source, info)
-    _write_metadata(build, info)
-    _write_tags(build, info)
+    for companion in companions:
+        _borrow_licences(companion, info)
     for binary in elf.binaries(tree):
         _drop_build_paths(binary)
-    return pack(tree, folder / build.filename)
+    return retag(tree, build.wheel, build, folder)
+
+
+def retag(tree: Path, name: WheelName, build: Build, folder: Path) -> Path:
+    info = contents.dist_info(tree)
+    if (data := info.with_suffix(".data")).exists():
+        data.rename(tree / f"{name.stem}.data")
+    info = info.rename(tree / f"{name.stem}.dist-info")
+    _write_metadata(name, build, info)
+    _write_tags(name, info)
+    return pack(tree, folder / str(name))
+
+
+def _borrow_licences(companion: Path, info: Path) -> None:
+    """A part that upstream ships without its licence comes under that of the whole."""
+    with ZipFile(companion) as archive:
+        for member in map(PurePosixPath, archive.namelist()):
+            if member.parts[0].endswith(".dist-info") and any(map(member.match, LICENCE_NAMES)):
+                (info / "licenses").mkdir(exist_ok=True)
+                if not (target := info / "licenses" / member.name).exists():
+                    target.write_bytes(archive.read(str(member)))
 
 
 def _add_licences(build: Build, source: Path, info: Path) -> None:
@@ -52,16 +71,21 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
         shutil.copyfile(file, target)
 
 
-def _write_metadata(build: Build, info: Path) -> None:
+def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     metadata = contents.read_headers(info / "METADATA")
-    ours = [f"torch=={build.combination.torch}.*", *build.release.requires]
-    replaced = set(map(_project, ours))
+    ours = [f"torch=={build.combination.torch}.*", *(build.release.requires if name == build.wheel else ())]
+    replaced, family = (
+        set(map(_project, ours)),
+        {each.name: each for each in (build.wheel, *build.companions)},
+    )
     upstream = [line for line in metadata.get_all("Requires-Dist", []) if _project(line) not in replaced]
     del metadata["Requires-Dist"]
-    for requirement in (*ours, *upstream):
-        metadata["Requires-Dist"] = requirement
-    metadata.replace_header("Name", build.recipe.name)
-    metadata.replace_header("Version", build.wheel.full_version)
+    for line in (*ours, *upstream):
+        marker, sibling = Requirement(line).marker, family.get(_project(line))
+        # Or an installer could take a part with another tag, or with none.
+        metadata["Requires-Dist"] = f"{sibling.pin}{f' ; {marker}' if marker else ''}" if sibling else line
+    metadata.replace_header("Name", name.name)
+    metadata.replace_header("Version", name.full_version)
     if "Summary" not in metadata:
         metadata["Summary"] = " ".join(build.recipe.summary.split())
     if "License" not in metadata and "License-Expression" not in metadata:
@@ -69,16 +93,16 @@ def _write_metadata(build: Build, info: Path) -> None:
     contents.write_headers(info / "METADATA", metadata)
 
 
-def _project(requirement: str) -> str:
+def _project(requirement: str) -> NormalizedName:
     return canonicalize_name(Requirement(requirement).name)
 
 
-def _write_tags(build: Build, info: Path) -> None:
+def _write_tags(name: WheelName, info: Path) -> None:
     tags = contents.read_headers(info / "WHEEL")
     del tags["Tag"], tags["Build"]
-    tags["Tag"] = build.wheel.compatibility
-    if build.wheel.revision:
-        tags["Build"] = str(build.wheel.revision)
+    tags["Tag"] = name.compatibility
+    if name.revision:
+        tags["Build"] = str(name.revision)
     contents.write_headers(info / "WHEEL", tags)
 
 
@@ -104,5 +128,7 @@ def pack(tree: Path, wheel: Path) -> Path:
         for path in (*files, info / "RECORD"):
             member = ZipInfo(str(path.relative_to(tree)), _EPOCH)
             member.external_attr = (stat.S_IFREG | (0o755 if path.stat().st_mode & 0o100 else 0o644)) << 16
-            archive.writestr(member, path.read_bytes(), ZIP_DEFLATED)
+            member.compress_type, member.file_size = ZIP_DEFLATED, path.stat().st_size
+            with path.open("rb") as content, archive.open(member, "w") as packed:
+                shutil.copyfileobj(content, packed)
     return wheel

@@ -3,19 +3,22 @@
 import csv
 import re
 import tomllib
+from collections.abc import Callable
 from fnmatch import fnmatch
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from farm import process
+from farm.client.device_code import device_code as read_device_code
+from farm.client.elf import Library
 from farm.combos import Arch, Minor
 from farm.gate import contents, elf
 from farm.gate.finish import LICENCE_NAMES
 from farm.gate.subject import Subject
 
 _LIBRARIES = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))
-_WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"]
+_WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES["amd"]
 
 
 class Flaw(Exception):
@@ -71,7 +74,7 @@ def bundled(subject: Subject) -> str:
     )
     if theirs:
         raise Flaw(f"It bundles {', '.join(theirs)}, which must come from torch or the driver.")
-    return "no library of torch's or NVIDIA's"
+    return "no library of torch's, NVIDIA's or AMD's"
 
 
 def search_paths(subject: Subject) -> str:
@@ -117,11 +120,14 @@ def _numbers(symbol_version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", symbol_version)]
 
 
-def device_code(subject: Subject, cuobjdump: Path) -> dict[str, set[str]]:
-    """The targets in each binary: `sm90`, `sm90a`, or `ptx90`."""
+def device_code(subject: Subject, cuobjdump: Callable[[], Path]) -> dict[str, set[str]]:
+    """The targets in each binary: `sm90`, `sm90a`, `ptx90` or `gfx90a`."""
     found = {}
-    for binary in filter(lambda binary: binary.has_device_code, subject.binaries):
-        command: process.Command = [cuobjdump, "--list-elf", "--list-ptx", "--all-fatbin", binary.path]
+    for binary in subject.binaries:
+        if (library := Library(binary.path)).section(".hip_fatbin"):
+            found[binary.path.name] = {str(code) for code in read_device_code(library)}
+    for binary in filter(lambda binary: binary.has_cuda_code, subject.binaries):
+        command: process.Command = [cuobjdump(), "--list-elf", "--list-ptx", "--all-fatbin", binary.path]
         listing = process.run(command, env=process.clean_environment()).output
         targets = re.findall(r"^(ELF|PTX) file .*\.sm_(\d+[af]?)\.(?:cubin|ptx)$", listing, re.MULTILINE)
         found[binary.path.name] = {("sm" if kind == "ELF" else "ptx") + target for kind, target in targets}
@@ -143,3 +149,15 @@ def architectures(subject: Subject, found: dict[str, set[str]]) -> str:
             held = " and ".join(sorted(targets)) or "no GPU"
             raise Flaw(f"{binary} holds code for {held}, but the tag says {tagged}.")
     return f"{tagged}, and no PTX"
+
+
+def coverage(companion: Subject, found: dict[str, set[str]]) -> str:
+    """Upstream built it for many GPUs. Those of the tag must be among them."""
+    for binary, targets in found.items():
+        built = [Arch.parse(target) for target in targets if not target.startswith("ptx")]
+        if missing := [
+            gpu for gpu in companion.name.tag.archs if not any(arch.runs_on(gpu) for arch in built)
+        ]:
+            raise Flaw(f"{binary} holds no code for {missing[0]}.")
+    held = ", ".join(sorted({target for targets in found.values() for target in targets}))
+    return f"upstream's own binaries, for {held}" if held else "no device code"

@@ -1,5 +1,6 @@
 """A wheel before the gate, and what it claims to be."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from email.message import Message
 from functools import cached_property
@@ -50,11 +51,12 @@ class Subject:
         except InvalidRequirement as error:
             raise BadInput(f"{self.wheel.name} has a requirement that cannot be read: {error}") from None
 
-    @property
-    def other_requirements(self) -> list[str]:
-        """All but torch, and those of extras."""
+    def requirements_beyond(self, provided: Collection[str]) -> list[str]:
+        """Those of extras are left out."""
         wanted = [r for r in self._requirements if "extra" not in str(r.marker or "")]
-        return [str(requirement) for requirement in wanted if canonicalize_name(requirement.name) != "torch"]
+        return [
+            str(requirement) for requirement in wanted if canonicalize_name(requirement.name) not in provided
+        ]
 
     @property
     def required_torch(self) -> Minor | None:
@@ -67,6 +69,10 @@ class Subject:
     def combination(self) -> Combination | None:
         tag, torch = self.name.tag, self.name.tag.torch or self.required_torch
         return Combination(tag.runtime, torch, self.name.python, tag.archs) if torch else None
+
+    @property
+    def links_torch(self) -> bool:
+        return not self.release or self.release.links_torch
 
     @property
     def modules(self) -> tuple[str, ...]:

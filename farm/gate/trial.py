@@ -1,6 +1,8 @@
 """The checks that run a wheel's code."""
 
+import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,24 +19,26 @@ from farm.toolchain.probe import probe
 _IMPORT_LIMIT, _CHECKS_LIMIT = 600, 3600
 _DRIVER = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _IMPORT = """
-import importlib, os, sys
-import torch
-site = sys.argv[1]
-for name in sys.argv[2:]:
-    print("importing", name, flush=True)
+import importlib, json, os, sys
+site, first, modules, assertions = json.loads(sys.argv[1])
+for name in first + modules:
+    print("step:", name, "does not import", flush=True)
     origin = getattr(importlib.import_module(name), "__file__", None) or ""
-    if not origin.startswith(site + os.sep):
+    if name in modules and not origin.startswith(site + os.sep):
         sys.exit("ImportError: the wheel has no such module; the environment has one at " + origin)
-print("all imported", flush=True)
+for code, reason in assertions:
+    print("step:", *reason.split(), flush=True)
+    exec(code, {})
+print("step: done", flush=True)
 os._exit(0)
 """
 
 
-def install(subject: Subject, site: Path) -> Path:
-    """Lay the wheel out in a folder of its own, so that the shared environment stays as it is."""
-    shutil.copytree(subject.tree, site, copy_function=os.link)
-    for folder in (*site.glob("*.data/platlib"), *site.glob("*.data/purelib")):
-        shutil.copytree(folder, site, copy_function=os.link, dirs_exist_ok=True)
+def install(subjects: Sequence[Subject], site: Path) -> Path:
+    """Lay the wheels out in a folder of their own, so that the shared environment stays as it is."""
+    for tree in (subject.tree for subject in subjects):
+        for folder in (tree, *tree.glob("*.data/platlib"), *tree.glob("*.data/purelib")):
+            shutil.copytree(folder, site, dirs_exist_ok=True)
     return site
 
 
@@ -46,15 +50,18 @@ def _variables(environment: Environment, site: Path, keep: Sequence[str] = ()) -
 def imports(subject: Subject, environment: Environment, site: Path) -> str:
     if not subject.modules:
         raise Flaw("It holds no extension module.")
-    command: process.Command = [environment.python, "-c", _IMPORT, site, *subject.modules]
+    assertions = [(each.code, each.reason) for each in subject.release.assertion] if subject.release else []
+    request = json.dumps([str(site), ["torch"] if subject.links_torch else [], subject.modules, assertions])
+    command: process.Command = [environment.python, "-c", _IMPORT, request]
     finished = process.run(command, cwd=site, env=_variables(environment, site), timeout=_IMPORT_LIMIT)
-    torch = f"torch {environment.facts.machine.torch}"
-    if finished.status == 0 and "all imported" in finished.output:
-        return f"{', '.join(subject.modules)} under {torch}"
-    began = [line.split()[1] for line in finished.output.splitlines() if line.startswith("importing ")]
+    under = f"under torch {environment.facts.machine.torch}" if subject.links_torch else "without torch"
+    steps = re.findall(r"(?m)^step: (.*)$", finished.output) or ["Python does not start"]
+    if finished.status == 0 and steps[-1] == "done":
+        return f"{', '.join(subject.modules)} {under}" + (
+            f"; assertions that hold: {len(assertions)}" if assertions else ""
+        )
     crash = "it hangs" if finished.timed_out else f"Python dies of signal {-finished.status}"
-    cause = crash if finished.status < 0 else finished.tail(1)
-    raise Flaw(f"{began[-1] if began else 'torch'} does not import under {torch}: {cause}")
+    raise Flaw(f"{steps[-1].rstrip('.')} {under}: {crash if finished.status < 0 else finished.tail(1)}")
 
 
 def gpu_for(subject: Subject, environment: Environment) -> tuple[int, Arch]:

@@ -1,7 +1,8 @@
 """Hold a wheel to its name: run every check and report what each found."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from farm.catalog import Recipe, Release
@@ -12,13 +13,15 @@ from farm.gate import inspection, trial
 from farm.gate.subject import Subject
 from farm.store.proof import Finding, Proof
 from farm.toolchain import tools
-from farm.toolchain.environments import Environment
-from farm.toolchain.provision import trial_environment
+from farm.toolchain.provision import Venue, with_system_libraries
+
+_MANAGED = Venue()
 
 
 @dataclass(frozen=True)
 class Verdict:
     proof: Proof
+    companions: tuple[Path, ...]
     gpu: Arch | None = None
     """Where the GPU checks ran."""
 
@@ -27,31 +30,65 @@ class Verdict:
         return "\n".join(f"{finding.check}: {finding.detail}" for finding in self.proof.failures)
 
 
-def verify(
-    wheel: Path, recipe: Recipe | None, *, host: Environment | None = None, gpu: bool = False
-) -> Verdict:
-    """Try the wheel in `host`, or else in a managed environment."""
+def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: bool = False) -> Verdict:
+    """The companions that its recipe names must lie beside the wheel."""
     name = WheelName.parse(wheel.name)
     if gpu and not (recipe and recipe.gpu_checks):
         raise BadInput(
             f"There are no GPU checks for {name.name}: they are the test_*.py files of its --recipe."
         )
+    cuobjdump = partial(tools.cuobjdump, host=bool(venue.host))
     with work_folder() as work:
         subject = Subject.unpack(wheel, work / "tree", _release(recipe, name))
-        code = inspection.device_code(subject, tools.cuobjdump(host=bool(host)))
+        companions = [Subject.unpack(file, work / file.stem, None) for file in _beside(subject)]
+        code = inspection.device_code(subject, cuobjdump)
         findings, ran_on = list(_inspect(subject, code)), None
+        findings += [
+            _finding(each.name.name, partial(_inspect_companion, each, cuobjdump)) for each in companions
+        ]
         if combination := subject.combination:
-            requirements = [*subject.other_requirements, *(["pytest"] if gpu else [])]
-            environment = trial_environment(combination, requirements, host)
-            site = trial.install(subject, work / "site")
-            findings.append(_finding("imports", lambda: trial.imports(subject, environment, site)))
+            wheels = [subject, *companions]
+            provided = {"torch", *(each.name.name for each in wheels)}
+            needs = [need for each in wheels for need in each.requirements_beyond(provided)] + [
+                "pytest"
+            ] * gpu
+            environment = venue.environment(combination, needs, subject.links_torch)
+            site = trial.install(wheels, work / "site")
+            stubbed = (
+                with_system_libraries(environment, subject.release, combination, work / "system")
+                if subject.release
+                else environment
+            )
+            findings.append(_finding("imports", lambda: trial.imports(subject, stubbed, site)))
             if gpu and recipe and all(finding.passed for finding in findings):
                 number, ran_on = trial.gpu_for(subject, environment)
                 findings.append(
                     _finding("gpu", lambda: trial.gpu_checks(environment, site, recipe.gpu_checks, number))
                 )
         archs = tuple(sorted({target for targets in code.values() for target in targets}))
-        return Verdict(Proof(findings=tuple(findings), modules=subject.modules, archs=archs), ran_on)
+        proof = Proof(findings=tuple(findings), modules=subject.modules, archs=archs)
+        return Verdict(proof, tuple(each.wheel for each in companions), ran_on)
+
+
+def _beside(subject: Subject) -> list[Path]:
+    release, combination = subject.release, subject.combination
+    names = (
+        [each.pypi for each in release.companion if each.serves(combination)]
+        if release and combination
+        else []
+    )
+    files = [subject.wheel.with_name(str(replace(subject.name, name=name))) for name in names]
+    if missing := [file.name for file in files if not file.exists()]:
+        raise BadInput(
+            f"{subject.wheel.name} works only with {' and '.join(missing)}. Put them in its folder."
+        )
+    return files
+
+
+def _inspect_companion(companion: Subject, cuobjdump: Callable[[], Path]) -> str:
+    for check in (inspection.identity, inspection.record, inspection.licence, inspection.bundled):
+        check(companion)
+    return inspection.coverage(companion, inspection.device_code(companion, cuobjdump))
 
 
 def _release(recipe: Recipe | None, name: WheelName) -> Release | None:

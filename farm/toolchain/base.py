@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from farm import process
-from farm.combos import Minor
+from farm.combos import Minor, Runtime
 from farm.errors import FarmError
 from farm.toolchain.environments import Environment
 
@@ -13,26 +14,45 @@ from farm.toolchain.environments import Environment
 @dataclass(frozen=True)
 class Compilers:
     nvcc: Path
+    """Under ROCm, hipcc."""
     cc: Path
     cxx: Path
     cuda: Path
-    """The folder that holds CUDA's `include`, and its `lib` or `lib64`."""
+    """The folder that holds the toolkit's `include`, and its `lib` or `lib64`."""
     gcc_root: Path | None = None
     """The folder that holds gcc with all its headers, if it works from wherever that is."""
-
-    def describe(self) -> dict[str, str]:
-        """Exact versions, which stand for the compilers in the object cache's key."""
-        env = process.clean_environment()
-        nvcc = process.output_of([self.nvcc, "--version"], doing=f"run {self.nvcc}", env=env)
-        gcc = process.output_of([self.cxx, "-dumpfullversion"], doing=f"run {self.cxx}", env=env)
-        target = process.output_of([self.cxx, "-dumpmachine"], doing=f"run {self.cxx}", env=env)
-        if not (release := re.search(r"release \d+\.\d+, V(\S+)", nvcc)):
-            raise FarmError(f"{self.nvcc} does not report a CUDA release.")
-        return {"nvcc": release[1], "gcc": gcc.strip(), "target": target.strip()}
+    is_rocm: bool = False
 
     @property
-    def cuda_version(self) -> Minor:
-        return Minor.of(self.describe()["nvcc"])
+    def variables(self) -> dict[str, str]:
+        # Where CUDA is installed too, hipcc may take itself for a front to nvcc.
+        return {"HIP_PLATFORM": "amd"} if self.is_rocm else {}
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """Exact versions, which stand for the compilers in the object cache's key."""
+        gcc = {"gcc": self._ask(self.cxx, "-dumpfullversion"), "target": self._ask(self.cxx, "-dumpmachine")}
+        patterns = (
+            {"hipcc": r"HIP version: *(\S+)", "clang": r"clang version (\S+)"}
+            if self.is_rocm
+            else {"nvcc": r", V(\S+)"}
+        )
+        answer, found = self._ask(self.nvcc, "--version"), {}
+        for name, pattern in patterns.items():
+            if not (version := re.search(pattern, answer)):
+                raise FarmError(f"{self.nvcc} --version does not report the version of {name}.")
+            found[name] = version[1]
+        return found | gcc
+
+    @property
+    def runtime(self) -> Runtime:
+        if self.is_rocm:
+            return Runtime("rocm", Minor.of(self.versions["hipcc"]))
+        return Runtime("cuda", Minor.of(self.versions["nvcc"]))
+
+    def _ask(self, program: Path, question: str) -> str:
+        env = process.clean_environment(keep=["LD_LIBRARY_PATH"]) | self.variables
+        return process.output_of([program, question], doing=f"run {program}", env=env).strip()
 
 
 @dataclass(frozen=True)
@@ -40,8 +60,16 @@ class Toolchain:
     kind: str
     compilers: Compilers
     environment: Environment
+    packages: Path | None = None
+    """The prefix of the recipe's `toolchain_packages`."""
 
     def describe(self) -> dict[str, str]:
         machine = self.environment.facts.machine
-        versions = {"python": machine.python, "torch": machine.torch or ""}
-        return {"kind": self.kind, **self.compilers.describe(), **versions}
+        described = {"kind": self.kind, **self.compilers.versions, "python": machine.python}
+        if machine.torch and machine.runtime:
+            described["torch"] = machine.torch
+            if machine.runtime != self.compilers.runtime:
+                described["stand-in"] = (
+                    f"torch's {machine.runtime} build stood in for its {self.compilers.runtime} build"
+                )
+        return described

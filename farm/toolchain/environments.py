@@ -28,7 +28,10 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
     wanted = sorted({torch.requirement, numpy, *requirements})
 
     def install(folder: Path) -> None:
-        _install(folder, torch, python, wanted)
+        mirror = os.environ.get("WHEELFARM_TORCH_INDEX", "").rstrip("/")
+        _install(
+            folder, python, wanted, f"{mirror}/{torch.runtime}" if mirror and torch.index else torch.index
+        )
         facts = probe(folder / "bin" / "python", process.clean_environment())
         if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
             raise FarmError(
@@ -47,7 +50,14 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
     return Environment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
 
 
-def _install(folder: Path, torch: TorchBuild, python: Minor, requirements: list[str]) -> None:
+def plain_environment(version: tuple[int, int], requirements: list[str]) -> Path:
+    """The Python of an environment that has only these."""
+    python = Minor(*version)
+    folder = cache_root() / "toolchains" / f"py{python}-{digest([requirements, cache_root()])[:12]}"
+    return made_once(folder, lambda folder: _install(folder, python, requirements)) / "bin" / "python"
+
+
+def _install(folder: Path, python: Minor, requirements: list[str], index: str | None = None) -> None:
     base = conda.prefix([f"python={python}"]) / "bin" / "python"
     uv, env = process.own_program("uv"), network.download_environment()
     process.output_of(
@@ -56,11 +66,10 @@ def _install(folder: Path, torch: TorchBuild, python: Minor, requirements: list[
         cwd=folder.parent,
         env=env,
     )
-    mirror = os.environ.get("WHEELFARM_TORCH_INDEX", "").rstrip("/")
-    index = ["--index", f"{mirror}/{torch.runtime}" if mirror else torch.index] if torch.index else []
+    indexes = ["--index", index] if index else []
     process.output_of(
-        [uv, "pip", "install", "--python", folder / "bin" / "python", *index, "--", *requirements],
-        doing=f"install {torch.requirement} for Python {python}",
+        [uv, "pip", "install", "--python", folder / "bin" / "python", *indexes, "--", *requirements],
+        doing=f"install {' '.join(requirements)} for Python {python}",
         cwd=folder,
         env=env,
     )

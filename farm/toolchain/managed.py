@@ -5,36 +5,67 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from farm.combos import Combination, Minor, TorchBuild
+from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
-from farm.toolchain import conda
+from farm.toolchain import conda, old_cuda
 from farm.toolchain.base import Compilers, Toolchain
 from farm.toolchain.environments import Environment, torch_environment
 
-_FIRST_ON_CONDA_FORGE = Minor(12, 0)
 # Older torch imports pkg_resources, which later setuptools lacks.
-_BUILD_TOOLS = ("setuptools>=70,<80", "wheel", "packaging")
+BUILD_TOOLS = ("setuptools>=70,<80", "wheel", "packaging")
+_FIRST_ON_CONDA_FORGE = Minor(12, 0)
 
 
-def toolchain(combination: Combination, requirements: Iterable[str] = ()) -> Toolchain:
-    return Toolchain(
-        "managed", compilers(_torch(combination)), environment(combination, [*_BUILD_TOOLS, *requirements])
+def toolchain(
+    combination: Combination, requirements: Iterable[str] = (), stand_in: bool = False
+) -> Toolchain:
+    env = environment(combination, [*BUILD_TOOLS, *requirements], stand_in)
+    return Toolchain("managed", compilers(_torch(combination)), env)
+
+
+def environment(
+    combination: Combination, requirements: Iterable[str] = (), stand_in: bool = False
+) -> Environment:
+    torch = _torch(combination)
+    if stand_in and not torch.is_default:
+        if not (other := _stand_in(torch)):
+            raise Refused(
+                f"PyPI's torch {torch.torch} cannot stand in for its {torch.runtime} build: "
+                "their CUDA major or C++ ABI differs. Leave --stand-in-torch out."
+            )
+        torch = other
+    try:
+        return torch_environment(torch, combination.python, requirements)
+    except FarmError as error:
+        if torch.is_default:
+            raise
+        way_out = ", or pass --stand-in-torch" if _stand_in(torch) else ""
+        raise FarmError(
+            f"{error}\nIf PyTorch's index is out of reach, set WHEELFARM_TORCH_INDEX to a mirror{way_out}."
+        ) from None
+
+
+def _stand_in(torch: TorchBuild) -> TorchBuild | None:
+    default = next(build for build in builds_of(torch.torch) if build.is_default)
+    alike = (default.runtime.version.major, default.cxx11_abi) == (
+        torch.runtime.version.major,
+        torch.cxx11_abi,
     )
-
-
-def environment(combination: Combination, requirements: Iterable[str] = ()) -> Environment:
-    return torch_environment(_torch(combination), combination.python, requirements)
+    return default if alike else None
 
 
 def compilers(torch: TorchBuild) -> Compilers:
-    if torch.runtime.version < _FIRST_ON_CONDA_FORGE:
-        raise FarmError(f"conda-forge has no nvcc for {torch.runtime.title}. Use --toolchain host.")
-    # cuRAND's headers are also in torch's environment, but kernels free of torch must not depend on that.
-    cuda = [f"cuda-version={torch.runtime.version}", "cuda-nvcc", "cuda-cudart-dev", "libcurand-dev"]
-    root = conda.prefix(
-        [*cuda, f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"], then=_forget_rpath
-    )
-    gcc, gxx = (root / "bin" / f"x86_64-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
-    return Compilers(root / "bin" / "nvcc", gcc, gxx, root / "targets" / "x86_64-linux", root)
+    version, gcc = torch.runtime.version, [f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"]
+    if version < _FIRST_ON_CONDA_FORGE:
+        cuda, root = old_cuda.toolkit(version), conda.prefix(gcc, then=_forget_rpath)
+        nvcc = cuda / "bin" / "nvcc"
+    else:
+        # cuRAND's headers come with torch too, but kernels free of torch must not depend on those.
+        specs = [f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", "libcurand-dev", *gcc]
+        root = conda.prefix(specs, then=_forget_rpath)
+        nvcc, cuda = root / "bin" / "nvcc", root / "targets" / "x86_64-linux"
+    cc, cxx = (root / "bin" / f"x86_64-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
+    return Compilers(nvcc, cc, cxx, cuda, root)
 
 
 def _forget_rpath(root: Path) -> None:
@@ -50,7 +81,7 @@ def _torch(combination: Combination) -> TorchBuild:
         raise Refused("The managed toolchain is for Linux on x86-64. Use --toolchain host.")
     if not combination.torch_build:
         raise Refused(
-            f"PyTorch publishes no torch {combination.torch} for {combination.runtime.title}. "
-            "Use --toolchain host."
+            f"wheelfarm cannot bring {combination.runtime.title} and its torch {combination.torch}. "
+            "Use --toolchain host on a machine that has them."
         )
     return combination.torch_build

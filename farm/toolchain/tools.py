@@ -31,3 +31,9 @@ def ccache(*, host: bool = False) -> Path:
             return Path(own)
     specs = [f"ccache={_LEAST_CCACHE}"]
     return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "ccache"
+
+
+def driver_stub() -> Path:
+    """It has all the driver's functions, and each says that there is no driver."""
+    root = conda.prefix(["cuda-version=13.0", "cuda-driver-dev_linux-64"])
+    return root / "targets" / "x86_64-linux" / "lib" / "stubs" / "libcuda.so"

@@ -12,6 +12,7 @@ from farm.compiler.flags import Rules
 from farm.compiler.jobs import Jobs, Tally
 from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Scheduler
+from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
 from farm.folders import work_folder
@@ -55,4 +56,4 @@ def bench(toolchain, build=None, jobs=None, watch=lambda progress: None):
         shutil.copytree(TINY / "source", workspace.source)
         runner = Jobs(build, workspace, scheduler, ObjectCache(tools.ccache()), log)
         with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
-            yield Bench(root, runner.tally, workspace.script_environment(build))
+            yield Bench(root, runner.tally, script_environment(build, workspace))

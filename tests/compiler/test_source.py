@@ -9,8 +9,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from farm.catalog import expand, load_recipe
-from farm.compiler import archive, source
+from farm.compiler import source
 from farm.errors import FarmError
+from farm.toolchain import archive
 from tests.support import copy_tiny, edit
 
 PATCH = "--- a/setup.py\n+++ b/setup.py\n@@ -1 +1 @@\n-old\n+new\n"

@@ -5,20 +5,28 @@ import tempfile
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.folders import cache_root
+from farm.folders import cache_root, file_digest
 from farm.toolchain import network
 
 MAX_BYTES = 2 * 1024**3
 _PATIENCE = 60
 
 
+class Unreachable(FarmError):
+    """The server did not give the file."""
+
+
 def cached(sha256: str) -> Path:
     return cache_root() / "sources" / sha256
 
 
+def _is_whole(sha256: str) -> bool:
+    return cached(sha256).exists() and file_digest(cached(sha256)) == sha256
+
+
 def from_index(project: str, sha256: str) -> Path:
     """The file of this project that has this checksum, from the user's package indexes."""
-    if cached(sha256).exists():
+    if _is_whole(sha256):
         return cached(sha256)
     from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
 
@@ -40,7 +48,7 @@ def from_index(project: str, sha256: str) -> Path:
 
 def from_url(url: str, sha256: str) -> Path:
     target, shown = cached(sha256), network.without_credentials(url)
-    if target.exists():
+    if _is_whole(sha256):
         return target
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
@@ -49,7 +57,7 @@ def from_url(url: str, sha256: str) -> Path:
             found = _save(url, partial)
         except OSError as error:  # requests' own are among them
             cause = network.without_credentials(str(error))
-            raise FarmError(f"Could not download {shown}:\n{cause}\n{_offline_advice(sha256)}") from None
+            raise Unreachable(f"Could not download {shown}:\n{cause}\n{_offline_advice(sha256)}") from None
         if found != sha256:
             raise FarmError(
                 f"{shown} has the checksum {found}, but the recipe says {sha256}.\n"

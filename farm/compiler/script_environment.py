@@ -1,0 +1,71 @@
+"""What upstream's build script sees. None of the user's settings or credentials is in it."""
+
+import os
+import re
+
+from farm.catalog import Build
+from farm.compiler.workspace import Workspace
+
+# ninja is to hand over every file at once; the scheduler decides which run.
+_ALL_FILES = "512"
+# In place of the flags that built this Python, which name its folders.
+_OPTIMISED = "-O2 -DNDEBUG -fno-strict-overflow"
+_LINK = "g++ -shared -pthread -s"
+
+
+def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
+    toolchain, root = workspace.toolchain, workspace.root
+    python = toolchain.environment.variables
+    path = [root / "bin", python["PATH"], *([toolchain.packages / "bin"] if toolchain.packages else [])]
+    return {
+        **python,
+        "CFLAGS": _OPTIMISED,
+        "CXXFLAGS": _OPTIMISED,
+        **_recipes_own(build, workspace),
+        **_targets(build, str(root / "cuda")),
+        "PATH": os.pathsep.join(map(str, path)),
+        "TMPDIR": str(root / "tmp"),
+        # By name, since torch would write a path into its ninja file without quotes.
+        "PYTORCH_NVCC": workspace.device_tool,
+        "CC": "gcc",
+        "CXX": "g++",
+        "LDSHARED": _LINK,
+        "LDCXXSHARED": _LINK,
+        "MAX_JOBS": _ALL_FILES,
+        "CMAKE_BUILD_PARALLEL_LEVEL": _ALL_FILES,
+        "CMAKE_GENERATOR": "Ninja",
+        "CMAKE_PREFIX_PATH": str(root / "cuda"),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def _archs(build: Build) -> str:
+    return ";".join(str(arch).removeprefix("sm") for arch in build.combination.archs)
+
+
+def _targets(build: Build, home: str) -> dict[str, str]:
+    if build.combination.runtime.kind == "rocm":
+        return {"ROCM_HOME": home, "HIP_PLATFORM": "amd", "PYTORCH_ROCM_ARCH": _archs(build)}
+    capabilities = ";".join(arch.capability for arch in build.combination.archs)
+    return {
+        "CUDA_HOME": home,
+        "CUDACXX": f"{home}/bin/nvcc",
+        "CUDAARCHS": _archs(build),
+        "TORCH_CUDA_ARCH_LIST": capabilities,
+    }
+
+
+def _recipes_own(build: Build, workspace: Workspace) -> dict[str, str]:
+    values = {
+        "cuda_home": workspace.root / "cuda",
+        "rocm_home": workspace.root / "cuda",
+        "packages": workspace.toolchain.packages or "",
+        "site": workspace.toolchain.environment.facts.site or "",
+        "archs": _archs(build),
+        "jobs": _ALL_FILES,
+    }
+    placeholder = re.compile(r"\{(" + "|".join(values) + r")\}")
+    return {
+        name: placeholder.sub(lambda found: str(values[found[1]]), text)
+        for name, text in build.release.env.items()
+    }
