@@ -123,7 +123,8 @@ def doctor(
     else:
         interpreter = find_python(python)
         found = examine_python(interpreter, arch or (), timeout)
-    found = report.advised(found, Advisor(found.machine, interpreter, found.has_pip, source, bool(arch)))
+    advisor = Advisor(found.machine, interpreter, found.has_pip, source, bool(arch), found.distributions)
+    found = report.advised(found, advisor)
     summary = f"Problems found: {len(found.findings)}." if found.findings else nothing
     result(report.as_text(found, nothing), {"summary": summary, **report.as_data(found)}, as_json=as_json)
     raise typer.Exit(1 if found.findings else 0)

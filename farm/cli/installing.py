@@ -32,7 +32,7 @@ class Builder:
     store: str | None
     dry_run: bool
 
-    def build(self, target: Target, variants: Variants, want: Want) -> Offer:
+    def build(self, target: Target, variants: Variants, want: Want) -> list[Offer]:
         from farm import planning
         from farm.cli import running
 
@@ -46,18 +46,27 @@ class Builder:
         except Refused as refusal:
             raise Refused(f"{want.name} cannot be built for this environment.\n{refusal}") from None
         if self.dry_run:
-            return building.as_offer(build)
+            return [
+                Offer(
+                    filename=name,
+                    sha256="0" * 64,
+                    size=0,
+                    evidence="to be built",
+                    modules=build.release.modules,
+                )
+                for name in building.filenames(build)
+            ]
         store = open_store(self.store)
         planned = planning.standing(build, store.record(build.filename))
         (outcome,) = running.build_all([planned], store, self.jobs, use_cache=True)
         if not outcome.record:
             raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
-        entries = (entry for entry in store.ledger().entries() if entry.filename == build.filename)
-        if reason := next((entry.yanked for entry in entries), None):
+        entries = [entry for entry in store.ledger().entries() if entry.filename in building.filenames(build)]
+        if reason := next(filter(None, (entry.yanked for entry in entries)), None):
             raise Refused(
                 f"{build.filename} was withdrawn from {store.location}: {reason}\nRaise its revision."
             )
-        return Offer.model_validate(outcome.record.model_dump())
+        return [Offer.model_validate(entry, from_attributes=True) for entry in entries]
 
     def fetch(self, offer: Offer, to: Path) -> None:
         fetch(open_store(self.store).objects, layout.wheel(offer.filename, offer.sha256), offer.sha256, to)
@@ -154,7 +163,7 @@ def carry_out(session: Session, tool: str | None, timeout: int, *, as_json: bool
     say("\n".join(session.lines()))
     uses_uv = tool == "uv" or not target.has_pip
     installer.Installer(target.python, uses_uv).install(session.choice, target.machine, session.fetch)
-    modules = {name: offer.modules for name, offer in wheels.items()}
+    modules = session.choice.imports
     checked = report.advised(
         examine_python(target.python, target.machine.gpus, timeout, modules), session.advisor
     )
@@ -165,7 +174,9 @@ def carry_out(session: Session, tool: str | None, timeout: int, *, as_json: bool
         for name in each
         if not any(note.startswith(f"{name} ") for note in checked.notes)
     ]
-    verdict = "but:" if checked.findings else f"and imported {', '.join(imported) or 'nothing'}."
+    verdict = (
+        "but:" if checked.findings else f"and imported {', '.join(dict.fromkeys(imported)) or 'nothing'}."
+    )
     text = report.as_text(replace(checked, machine=None, examined=[]), "")
     data = session.data(installed=True, findings=report.as_data(checked)["findings"])
     result(

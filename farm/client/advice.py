@@ -1,19 +1,19 @@
 """Spell out the commands that mend things, for the user's Python, index and machine."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from farm.client import knowledge
 from farm.client.finding import Finding
-from farm.client.versions import parse_version
-from farm.combos import CUDAS, TORCH_BUILDS, Arch, Machine, Minor, TorchBuild, join_archs
+from farm.client.index import Index
+from farm.client.versions import parse_requirements, parse_version
+from farm.combos import CUDAS, TORCH_BUILDS, Arch, Machine, Minor, Runtime, TorchBuild, join_archs
+from farm.combos.channel import required_torch
 from farm.combos.data import DATA
-
-if TYPE_CHECKING:
-    from farm.client.index import Index
+from farm.combos.facts import PUBLISHED
+from farm.toolchain.probe import Distribution
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,9 @@ class Advisor:
     python: Path | None = None
     """Nothing where the user is to run the command in the environment that it is about."""
     has_pip: bool = True
-    index: "Index | None" = None
+    index: Index | None = None
     arch_was_given: bool = False
+    distributions: Mapping[str, Distribution] = field(default_factory=dict)
 
     def complete(self, finding: Finding, *, build: bool = False) -> Finding:
         commands = {
@@ -48,12 +49,23 @@ class Advisor:
         rules = knowledge.packages().get(package or "")
         names = shlex.join(wanted or (rules and rules.install) or [package or "PACKAGE"])
         if package and not rules and not (self.index and package in self.index.modules):
-            # Not one of ours: all that is left is its own source, compiled against this torch.
-            afresh = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
-            return f"{self.pip('install')} {afresh} {names}"
+            return f"{self.pip('install')} {self._from_elsewhere(package)}"
         source = ["--index", self.index.word()] if self.index else []
         source += ["--build"] if build or not self.index else []
         return " ".join(["wheelfarm install", names, *source, *self._target(), *self._arch()])
+
+    def _from_elsewhere(self, package: str) -> str:
+        """pip's options for a package that neither the catalogue nor the index has."""
+        name, machine, installed = shlex.quote(package), self.machine, self.distributions.get(package)
+        afresh = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
+        if not (machine and installed and installed.from_index):
+            return f"{afresh} SOURCE"
+        pinned = required_torch(tuple(map(str, parse_requirements(installed.requires))))
+        if not (pinned and machine.runtime and machine.has_release_torch and "torch" in machine.packages):
+            return f"{afresh} --no-binary {name} {name}"
+        # Each of its releases is for one torch, so holding torch makes the installer find the right one.
+        index = f"--extra-index-url {DATA['torch']['index']}/{machine.runtime}"
+        return f"--upgrade {name} {shlex.quote('torch===' + machine.packages['torch'])} {index}"
 
     def _target(self) -> list[str]:
         return ["--python", shlex.quote(str(self.python))] if self.python else []
@@ -67,13 +79,21 @@ class Advisor:
         """The torch nearest to the installed one that this machine can run."""
         machine, index = self.machine, DATA["torch"]["index"]
         reinstall = f"{self.pip('install')} --force-reinstall"
-        if machine and any(gpu.family == "gfx" for gpu in machine.archs):
-            return f"{reinstall} torch --index-url {index}/{knowledge.general().rocm_torch}"
+        if machine and (rocm := _rocm_torch(machine)):
+            return f"{reinstall} 'torch=={rocm[0]}.*' --index-url {index}/{rocm[1]}"
         if not machine or not (build := suitable_torch(machine) or suitable_torch(machine, any_driver=True)):
             return f"{reinstall} torch"
         has = parse_version(machine.torch or "")
         version = has.base_version if has and Minor.of(str(has)) == build.torch else build.version
         return f"{reinstall} torch=={version}+{build.runtime} --index-url {index}/{build.runtime}"
+
+
+def _rocm_torch(machine: Machine) -> tuple[Minor, Runtime] | None:
+    """The newest ROCm of the installed torch, or else of the newest torch, if this is a machine for ROCm."""
+    is_amd = machine.archs[0].family == "gfx" if machine.archs else bool(machine.torch_hip)
+    python, torch = Minor.of(machine.python), machine.torch and Minor.of(machine.torch)
+    pairs = [pair for pair, pythons in PUBLISHED.items() if pair[1].kind == "rocm" and python in pythons]
+    return max(pairs, key=lambda pair: (pair[0] == torch, pair), default=None) if is_amd else None
 
 
 def suitable_torch(machine: Machine, *, any_driver: bool = False) -> TorchBuild | None:

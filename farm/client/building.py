@@ -7,8 +7,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from farm import local
-from farm.catalog import Build, Host, Recipe, Selection, catalogue_names, expand, find_recipe
-from farm.client.index import Offer
+from farm.catalog import Build, Host, Recipe, Release, Selection, catalogue, expand
 from farm.client.shelf import no_gpu
 from farm.client.versions import within
 from farm.client.wants import Variants, Want
@@ -17,25 +16,23 @@ from farm.errors import Refused
 
 
 def needs_own_toolchain(machine: Machine) -> bool:
-    """A managed toolchain builds against PyTorch's x86-64 releases, for their glibc."""
-    build = (
-        TORCH_BUILDS.get((Minor.of(machine.torch), machine.runtime))
-        if machine.torch and machine.runtime
-        else None
-    )
-    runs_here = build and machine.machine == "x86_64" and build.glibc <= Minor.of(machine.glibc or "0.0")
-    return not (runs_here and machine.has_release_torch)
+    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
+    if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
+        return True
+    build = TORCH_BUILDS.get((Minor.of(machine.torch), machine.runtime))
+    return not build or machine.machine != "x86_64" or Minor.of(machine.glibc) < build.glibc
 
 
 def host_of(python: Path, machine: Machine) -> Host:
     from farm.toolchain.host import describe
+    from farm.toolchain.host_compilers import INSTEAD
 
     try:
         return describe(python)
     except Refused as refusal:
         if not needs_own_toolchain(machine):
             raise
-        cause = str(refusal).replace(", or leave --toolchain host out", "")
+        cause = str(refusal).replace(f", {INSTEAD}", "")
         raise Refused(
             f"Only this machine's own compilers can build for torch {machine.torch}.\n{cause}"
         ) from None
@@ -43,17 +40,18 @@ def host_of(python: Path, machine: Machine) -> Host:
 
 def build_for(want: Want, machine: Machine, variants: Variants, host: Host | None) -> Build:
     """Raises `Refused` if there can be none."""
-    recipe = _recipe(want)
+    recipes = _recipes(want)
     if not machine.archs:
         raise no_gpu()
     if not machine.glibc:
         raise Refused("wheelfarm builds manylinux wheels, which need glibc.")
     assert machine.torch and machine.runtime
     axes = (machine.runtime,), (Minor.of(machine.torch),), (Minor.of(machine.python),), (machine.archs,)
-    selection = Selection(*axes, trim=_trim(recipe, variants), host=host)
-    builds = expand(recipe, selection)
-    # A row's own trim is no part of what was asked for.
-    builds = [replace(build, trim=selection.trim) for build in builds]
+    builds = []
+    for recipe in recipes:
+        selection = Selection(*axes, trim=_trim(recipe, variants), host=host)
+        # A row's own trim is no part of what was asked for.
+        builds += [replace(build, trim=selection.trim) for build in expand(recipe, selection)]
     if all(build.refusal for build in builds):
         raise Refused(builds[0].obstacle or builds[0].refusal)
     return local.newest(builds)[0]
@@ -68,27 +66,32 @@ def build_prospect(want: Want, machine: Machine) -> str | None:
     return None
 
 
-def as_offer(build: Build) -> Offer:
-    """Stands for a wheel in a dry run."""
-    release = build.release
-    return Offer(
-        filename=build.filename, sha256="0" * 64, size=0, evidence="to be built", modules=release.modules
-    )
+def filenames(build: Build) -> list[str]:
+    return [build.filename, *map(str, build.companions)]
 
 
-def _recipe(want: Want) -> Recipe:
-    if not want.recipe and want.name not in catalogue_names():
+def _recipes(want: Want) -> list[Recipe]:
+    """Those that make the package, as their wheel or as a companion, with just the releases that serve."""
+    known = [want.recipe] if want.recipe else catalogue()
+    making = [
+        (recipe, each) for recipe in known for each in recipe.release if want.name in _names(recipe, each)
+    ]
+    if not making:
         raise Refused(
             f"The catalogue has no recipe for {want.name}. Give a recipe's folder in place of the name."
         )
-    recipe = want.recipe or find_recipe(want.name)
-    public = [re.sub(r"\+.*", "", str(clause)) for clause in want.requirement.specifier]
-    releases = [each for each in recipe.release if within(str(each.version), SpecifierSet(",".join(public)))]
-    releases = [each for each in releases if want.module in each.modules] or releases
-    if not releases:
-        known = ", ".join(str(each.version) for each in recipe.release)
-        raise Refused(f"The recipe of {want.name} has no such release, only {known}.")
-    return recipe.model_copy(update={"release": tuple(releases)})
+    public = SpecifierSet(",".join(str(clause).partition("+")[0] for clause in want.requirement.specifier))
+    serving = [(recipe, each) for recipe, each in making if within(str(each.version), public)]
+    serving = [(recipe, each) for recipe, each in serving if want.module in each.modules] or serving
+    if not serving:
+        versions = ", ".join(str(each.version) for _, each in making)
+        raise Refused(f"The catalogue has no such release of {want.name}, only {versions}.")
+    kept = ((recipe, tuple(each for owner, each in serving if owner is recipe)) for recipe in known)
+    return [recipe.model_copy(update={"release": releases}) for recipe, releases in kept if releases]
+
+
+def _names(recipe: Recipe, release: Release) -> list[str]:
+    return [recipe.name, *(companion.pypi for companion in release.companion)]
 
 
 def _trim(recipe: Recipe, variants: Variants) -> tuple[int, ...]:

@@ -24,6 +24,8 @@ class Choice:
     others: tuple[Requirement, ...] = ()
     """What they require beyond torch and this index, such as einops."""
     notes: tuple[str, ...] = ()
+    imports: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each wheel, what must import once it is installed."""
 
 
 def choose(
@@ -44,7 +46,13 @@ def choose(
     avoided = [
         f"Passed over a newer wheel. With it: {each}" for each in weighed[0][1] if best is not weighed[0][0]
     ]
-    return replace(best, notes=(*avoided, *objections, *_caveats(best, shelf)))
+    notes = [*avoided, *objections, *_caveats(best, shelf)]
+    imports = {name: offer.modules for name, offer in best.wheels.items()}
+    for want in wants:
+        if want.module and not best.wheels[want.name].lists(want.module):
+            notes.append(f"No wheel of {want.name} lists {want.module}, so only its import will tell.")
+            imports[want.name] += (want.module,)
+    return replace(best, notes=tuple(notes), imports=imports)
 
 
 class _Search:

@@ -11,7 +11,7 @@ from farm.client.facts import with_gpus
 from farm.client.finding import Finding, distinct
 from farm.client.logs import explain_text
 from farm.combos import Machine
-from farm.toolchain.probe import Failure, Interpreter, examine, survey
+from farm.toolchain.probe import Distribution, Failure, Interpreter, examine, survey
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     examined: list[str] = field(default_factory=list)
     has_pip: bool = True
+    distributions: dict[str, Distribution] = field(default_factory=dict)
 
 
 def examine_facts(machine: Machine) -> Report:
@@ -46,18 +47,19 @@ def examine_python(
     machine = with_gpus(found.machine, archs)
     found = found.model_copy(update={"machine": machine})
 
-    findings = list(checks.package_findings(machine, on_disk.modules))
+    inner = [name.rpartition(".")[2] for each in extensions for name in each.libraries if "." in name]
+    findings = list(checks.package_findings(machine, {*on_disk.modules, *inner}))
     if only is None:
-        findings[:0] = [*_torch_failures(found), *_machine_findings(machine)]
+        is_unnamed = "torch" in found.failures and not machine.torch  # too broken to give its version
+        findings[:0] = [*_torch_failures(found), *([] if is_unnamed else _machine_findings(machine))]
     else:
         findings = [each for each in findings if each.package in set(map(knowledge.family, only))]
     for extension in extensions:
         findings += binary_findings(extension, found)
         tags = checks.tag_findings(extension.name, machine, installed[extension.name].requires)
         findings += [each for each in tags if each.kind != "wrong-gpu" or not extension.libraries]
-    report = Report(
-        machine, findings, _gpu_note(machine), [str(each) for each in extensions], "pip" in found.modules
-    )
+    examined = sorted(map(str, extensions))
+    report = Report(machine, findings, _gpu_note(machine), examined, "pip" in found.modules, installed)
     _add_load_failures(report, found, loads)
     return replace(report, findings=distinct(report.findings))
 
@@ -83,8 +85,10 @@ def _loads(extensions: list[Extension], on_disk: Interpreter) -> dict[str, tuple
     for extension in extensions:
         known = knowledge.packages().get(extension.package)
         for name, library in extension.libraries.items() if not known or known.load_binaries else ():
-            by_name = f"PyInit_{name}" in library.exported
-            loads.setdefault(name, (extension.package, None if by_name else library.path))
+            is_module = f"PyInit_{name.rpartition('.')[2]}" in library.exported
+            if is_module or extension.is_known:
+                by_name = is_module and "." not in name
+                loads.setdefault(name, (extension.package, None if by_name else library.path))
         if extension.is_known and not known:
             loads |= dict.fromkeys(on_disk.distributions[extension.name].tops, (extension.package, None))
     return loads

@@ -14,7 +14,7 @@ from farm.client.device_code import device_code
 from farm.client.elf import Library, NotALibrary
 from farm.client.finding import Finding
 from farm.client.symbols import Symbol, is_torchs
-from farm.client.versions import parse_version
+from farm.client.versions import is_ours
 from farm.combos import Machine, Minor, join_archs
 from farm.combos.claims import Claims
 from farm.combos.fit import Misfit, abi_name, runtime_misfits
@@ -39,8 +39,7 @@ class Extension:
     @property
     def is_known(self) -> bool:
         """Whether it is of a recipe or has a tag of ours, so that each binary is there to be used."""
-        version = parse_version(self.version)
-        return self.package in knowledge.packages() or bool(version and Claims.of(version).is_ours)
+        return self.package in knowledge.packages() or is_ours(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip()
@@ -59,14 +58,16 @@ def _read(name: str, distribution: Distribution) -> Extension:
     for module, path in distribution.binaries.items():
         try:
             library = Library(path)
-            is_kernels = "." not in module and (
-                library.section(".nv_fatbin") or library.section(".hip_fatbin")
-            )
-            if is_known or is_kernels or any(map(_TORCH_LIBRARY.match, library.needed)):
+            if is_known or _is_for_torch(module, library):
                 extension.libraries[module] = library
         except (NotALibrary, KeyError):
             extension.damaged += [path] if is_known else []
     return extension
+
+
+def _is_for_torch(module: str, library: Library) -> bool:
+    has_kernels = library.section(".nv_fatbin") or library.section(".hip_fatbin")
+    return any(map(_TORCH_LIBRARY.match, library.needed)) or ("." not in module and bool(has_kernels))
 
 
 def binary_findings(extension: Extension, found: Interpreter) -> Iterator[Finding]:
@@ -79,18 +80,20 @@ def binary_findings(extension: Extension, found: Interpreter) -> Iterator[Findin
     for path in extension.damaged:
         cause = f"{extension}: {path.name} is missing or is not a whole shared library."
         yield Finding("damaged", cause, "Install it again.", package=extension.package, evidence=str(path))
-    # Some packages ship a binary for each torch or CUDA, numbered, and load the one that suits.
-    sound = set() if extension.is_known else {_unnumbered(path) for path, each in faults.items() if not each}
-    blamed = [
-        (path, fault) for path, each in faults.items() for fault in each if _unnumbered(path) not in sound
-    ]
-    for path, fault in [*blamed, *_gpu_faults(extension, machine)]:
+    spare = set() if extension.is_known else _spare(faults)
+    blamed = [(path, fault) for path, each in faults.items() if path not in spare for fault in each]
+    for path, fault in [*blamed, *_gpu_faults(extension, machine, spare)]:
         subject = f"{extension} ({path.name})" if extension.version else path.name
         yield replace(misfit_finding(subject, extension.package, fault, machine), evidence=str(path))
 
 
-def _unnumbered(path: Path) -> str:
-    return re.sub(r"\d+|cpu|cuda|rocm", "", str(path))
+def _spare(faults: dict[Path, list[Misfit]]) -> set[Path]:
+    """Some packages ship a binary for each torch, CUDA or Python, and load the one that suits."""
+    unnumbered = {path: re.sub(r"\d+|cpu|cuda|rocm", "", str(path)) for path in faults}
+    sound = {unnumbered[path] for path, each in faults.items() if not each}
+    unloaded = {path for path, each in faults.items() if any(fault.axis == "python" for fault in each)}
+    passed_over = {path for path, each in faults.items() if each and unnumbered[path] in sound}
+    return passed_over | (unloaded if sound else set())
 
 
 def _faults(library: Library, extension: Extension, found: Interpreter) -> Iterator[Misfit]:
@@ -114,14 +117,15 @@ def _runtime_faults(library: Library, machine: Machine) -> Iterator[Misfit]:
     needs, kind = " ".join(library.needed), machine.runtime and machine.runtime.kind
     build = f"built for {machine.runtime.title}" if machine.runtime else "a CPU build"
     has = f"torch {machine.torch} is {build}"
+    hip = re.search(r"libamdhip64\.so\.(\d+)", needs)
     if cuda := _CUDA_LIBRARY.search(needs):
         yield from runtime_misfits(Claims(cuda_major=int(cuda[1])), machine)
     elif machine.torch and kind != "cuda" and re.search(r"lib(torch|c10)_cuda", needs):
         yield Misfit("platform", "CUDA", has)
     elif machine.torch and kind != "rocm" and re.search(r"lib(torch_hip|c10_hip|amdhip64)", needs):
         yield Misfit("platform", "ROCm", has)
-    elif machine.runtime and (hip := re.search(r"libamdhip64\.so\.(\d+)", needs)):
-        yield from [Misfit("runtime", f"ROCm {hip[1]}", has)] * (int(hip[1]) != machine.runtime.version.major)
+    elif hip and machine.runtime and int(hip[1]) != machine.runtime.version.major:
+        yield Misfit("runtime", f"ROCm {hip[1]}", has)
 
 
 def _symbol_faults(symbols: list[Symbol], extension: Extension, found: Interpreter) -> Iterator[Misfit]:
@@ -146,13 +150,16 @@ def _exported(files: frozenset[Path]) -> set[str]:
     return offered
 
 
-def _gpu_faults(extension: Extension, machine: Machine) -> Iterator[tuple[Path, Misfit]]:
-    codes = {each.path: code for each in extension.libraries.values() if (code := device_code(each))}
+def _gpu_faults(extension: Extension, machine: Machine, spare: set[Path]) -> Iterator[tuple[Path, Misfit]]:
+    used = [each for each in extension.libraries.values() if each.path not in spare]
+    codes = {each.path: code for each in used if (code := device_code(each))}
+    if not extension.is_known:  # other packages keep optional kernels for one GPU in a binary of their own
+        inner = {each.path for module, each in extension.libraries.items() if "." in module}
+        codes = {p: code for p, code in codes.items() if p not in inner or not all(c.suffix for c in code)}
     lacking = {
         path: tuple(gpu for gpu in machine.archs if not any(each.runs_on(gpu) for each in code))
         for path, code in codes.items()
     }
-    # Other packages often hold an optional binary for the newest GPUs beside one for all.
     if extension.is_known or all(lacking.values()):
         for path, gpus in lacking.items():
             if gpus:

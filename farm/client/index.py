@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import requests
 from packaging.utils import parse_wheel_filename
@@ -63,6 +63,10 @@ class Offer(BaseModel):
     def pin(self) -> str:
         return f"{self.name}=={self.version}"
 
+    def lists(self, module: str) -> bool:
+        """By that name, or as a part of a dotted one."""
+        return any(module in (each, *each.split(".")) for each in self.modules)
+
 
 class _Package(BaseModel):
     name: str = Field(pattern=r"^[a-z0-9-]+$")
@@ -77,23 +81,7 @@ class _Listing(BaseModel):
 class Index:
     def __init__(self, url: str) -> None:
         """The token is split off at once, so that no message can hold it."""
-        url = url.strip()
-        try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            host, _ = parts.netloc.rpartition("@")[2], parts.port
-        except ValueError:
-            parts, host = urlsplit(""), ""
-        # People paste the address that they gave to pip.
-        path = re.sub(r"/(simple(/[^/]+)?|whl/(cu|rocm)\d.*)$", "", parts.path.rstrip("/"))
-        if parts.scheme not in ("http", "https") or not re.fullmatch(
-            r"[\w.:\[\]-]+(/[\w.~%+/-]*)?", host + path
-        ):
-            raise BadInput("--index is not the address of an index, such as https://example.org/wheels.")
-        if "://" not in url and (parts.hostname not in ("localhost", "127.0.0.1", "::1")):
-            raise BadInput(
-                f"--index needs its scheme. Write https://{host}{path}, or http:// if it has no TLS."
-            )
-        self.root = f"{parts.scheme}://{host}{path}"
+        parts, self.root = _split(url.strip())
         self._session = requests.Session()
         if parts.username or parts.password:
             self._session.auth = (unquote(parts.username or ""), unquote(parts.password or ""))
@@ -169,6 +157,27 @@ class Index:
                 else "Give its token, as in https://token:TOKEN@host."
             )
         return "Give --index the root of a wheelfarm index." if status == 404 else "Try again later."
+
+
+def _split(url: str) -> tuple[SplitResult, str]:
+    """The address, and its root without the token. A malformed one is not repeated, for the same reason."""
+    malformed = BadInput(
+        "--index is not the address of an index, such as https://example.org/wheels. "
+        "In a token, write / as %2F, # as %23 and ? as %3F."
+    )
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        host, _ = parts.netloc.rpartition("@")[2], parts.port
+    except ValueError:
+        raise malformed from None
+    # People paste the address that they gave to pip.
+    place = host + re.sub(r"/(simple(/[^/]+)?|whl/(cu|rocm)\d.*)$", "", parts.path.rstrip("/"))
+    is_plain = re.fullmatch(r"[\w.:\[\]-]+(/[\w.~%+/-]*)?", place) and "@" not in parts.query + parts.fragment
+    if parts.scheme not in ("http", "https") or not is_plain:
+        raise malformed
+    if "://" not in url and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise BadInput(f"--index needs its scheme. Write https://{place}, or http:// if it has no TLS.")
+    return parts, f"{parts.scheme}://{place}"
 
 
 def _cause(error: BaseException) -> str:

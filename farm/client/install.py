@@ -58,7 +58,7 @@ def plan(
     shelf: Shelf,
     target: Target,
     advisor: Advisor,
-    build: Callable[[Want], Offer] | None,
+    build: Callable[[Want], list[Offer]] | None,
 ) -> Choice:
     """Choose the wheels. Where none fits, `build` makes one, or else the refusal says how it could."""
     if obstacle := next(checks.torch_findings(target.machine), None):
@@ -73,7 +73,7 @@ def plan(
                 raise Refused(message) from None
             if not build:
                 raise Refused(f"{message}\n{_offer_to_build(refusal.want, target.machine)}") from None
-            shelf.built.append(build(refusal.want))
+            shelf.built += build(refusal.want)
 
 
 def _offer_to_build(want: Want, machine: Machine) -> str:

@@ -36,16 +36,20 @@ def general() -> GeneralRules:
 @cache
 def packages() -> dict[str, PackageRules]:
     """Every package in the catalogue. A recipe's modules count, so a plain one needs no rules."""
-    found = {}
-    for folder in sorted({file.parent for file in CATALOGUE.glob("*/*.toml")}):
-        rules = load_rules(folder)
-        releases = load_recipe(folder).release if (folder / RECIPE_FILE).exists() else ()
-        modules = tuple(
-            dict.fromkeys([*rules.modules, *(name for each in releases for name in each.modules)])
-        )
-        imports = rules.imports if "imports" in rules.model_fields_set else modules
-        found[folder.name] = rules.model_copy(update={"modules": modules, "imports": imports})
-    return found
+    folders = sorted({file.parent for file in CATALOGUE.glob("*/*.toml")})
+    written = {folder.name: load_rules(folder) for folder in folders}
+    parts = {part for rules in written.values() for part in rules.distributions}
+    return {name: _with_modules(name, rules) for name, rules in written.items() if name not in parts}
+
+
+def _with_modules(name: str, rules: PackageRules) -> PackageRules:
+    files = (CATALOGUE / each / RECIPE_FILE for each in (name, *rules.distributions))
+    releases = [release for file in files if file.exists() for release in load_recipe(file).release]
+    modules = tuple(
+        dict.fromkeys([*rules.modules, *(module for each in releases for module in each.modules)])
+    )
+    imports = rules.imports if "imports" in rules.model_fields_set else modules
+    return rules.model_copy(update={"modules": modules, "imports": imports})
 
 
 @cache

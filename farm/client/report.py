@@ -15,6 +15,7 @@ from farm.errors import BadInput, FarmError
 
 _PLACEHOLDERS = {
     " PACKAGE ": "PACKAGE is the one that failed, which the log does not name.",
+    " SOURCE": "SOURCE is the folder or address that the package was built from.",
     "--arch GPU": "GPU is the one that this is for, such as sm90 or H100.",
     f"${{{TOKEN_VARIABLE}}}": f"Set {TOKEN_VARIABLE} to the index's token.",
 }
@@ -54,14 +55,23 @@ def _with_wheel(finding: Finding, advisor: Advisor) -> Finding:
 def as_text(report: Report, nothing_found: str) -> str:
     head = [str(report.machine)] if report.machine else []
     head += [f"Examined {', '.join(report.examined)}."] if report.examined else []
-    blocks = [_block(number, finding) for number, finding in enumerate(report.findings, 1)]
+    mends: dict[tuple[str | None, str, str], list[Finding]] = {}
+    for finding in report.findings:
+        mends.setdefault((finding.package, finding.remedy, finding.command), []).append(finding)
+    blocks = [_block(number, findings) for number, findings in enumerate(mends.values(), 1)]
     return "\n\n".join(filter(None, ["\n".join(head), *(blocks or [nothing_found]), "\n".join(report.notes)]))
 
 
-def _block(number: int, finding: Finding) -> str:
-    seen = f"line {finding.line}: {finding.evidence}" if finding.line else finding.evidence
-    lines = [f"{number}. {finding.cause}", seen and f"> {seen}", finding.remedy, f"    {finding.command}"]
-    return "\n   ".join(filter(None, lines))
+def _block(number: int, findings: list[Finding]) -> str:
+    """Causes that one command mends stand together."""
+    lines = []
+    for each in findings:
+        lines += [
+            each.cause,
+            each.evidence and f"> {f'line {each.line}: ' if each.line else ''}{each.evidence}",
+        ]
+    lines += [findings[0].remedy, f"    {findings[0].command}"]
+    return f"{number}. " + "\n   ".join(dict.fromkeys(filter(None, lines)))
 
 
 def as_data(report: Report) -> dict[str, Any]:

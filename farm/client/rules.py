@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from farm.catalog import fields as f
 from farm.catalog.fields import Many, Table
 from farm.client.patterns import Pattern
-from farm.client.versions import parse_version, within
+from farm.client.versions import is_ours, parse_version, within
 from farm.combos import Machine
 
 COMMANDS = ("install", "pip_install", "pip_uninstall", "install_torch", "doctor")
@@ -67,6 +67,7 @@ class Condition(Table):
     """Holds when all of its keys do."""
 
     installed: dict[f.Name, Versions] = Field(min_length=1)
+    tagged: bool | None = None
     absent: Many[f.Name] = ()
     differ: Many[f.Name] = ()
     outside: dict[f.Name, Annotated[f.Range, AfterValidator(_comparisons)]] = Field(default_factory=dict)
@@ -80,7 +81,9 @@ class Condition(Table):
         has, runtime, below = machine.packages, machine.runtime, self.gpu_below
         missing = [module for module in self.lacks if modules is not None and module not in modules]
         old = [gpu for gpu in machine.archs if below and gpu.family == below.family and gpu < below]
+        version = has.get(next(iter(self.installed)), "")
         holds = (
+            self.tagged in (None, is_ours(version)),
             all(name in has and within(has[name], versions) for name, versions in self.installed.items()),
             not has.keys() & set(self.absent),
             not self.differ or len({has[name] for name in self.differ if name in has}) > 1,
@@ -93,7 +96,7 @@ class Condition(Table):
         if not all(holds):
             return None
         return {
-            "version": has[next(iter(self.installed))],
+            "version": version,
             "found": ", ".join(
                 f"{name} {has[name]}" for name in (*self.differ, *self.outside) if name in has
             ),
@@ -126,7 +129,6 @@ class PackageRules(Table):
 
 
 class GeneralRules(Table):
-    rocm_torch: f.RocmVersion
     constant_symbols: Many[str]
     symbol_ages: dict[str, str]
     log: Many[LogRule]

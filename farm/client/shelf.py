@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from farm.client import knowledge
 from farm.client.index import Index, Offer
 from farm.client.versions import applicable, name_of, parse_version, within
 from farm.client.wants import Variants, Want
@@ -62,9 +61,8 @@ class Shelf:
         if not (matching := [o for o in offers if within(str(o.version), want.requirement.specifier)]):
             versions = sorted({Version(offer.version.public) for offer in offers})
             raise NothingFits(want, f"None has that version. There are {', '.join(map(str, versions))}.")
-        if not (holding := [o for o in matching if _holds(o, want.module)]):
-            raise NothingFits(want, f"No wheel of {want.name} there is known to hold that module.")
-        return holding
+        # A wheel may hold more modules than it lists, so with none listing it the import must tell.
+        return [offer for offer in matching if want.module and offer.lists(want.module)] or matching
 
     def _misfits(self, offer: Offer, want: Want) -> list[Misfit]:
         found = misfits(offer.claims, self.machine)
@@ -113,18 +111,6 @@ class Shelf:
             -len(claims.archs),
             offer.filename,
         )
-
-
-def _holds(offer: Offer, module: str | None) -> bool:
-    """The gate lists the modules that a recipe demands. The catalogue vouches for a package's main ones."""
-    rules = knowledge.packages().get(offer.name)
-    family = knowledge.family(module.replace("_", "-")) if module else None
-    return (
-        not module
-        or module in offer.modules
-        or family == offer.name
-        or bool(rules and module in rules.imports)
-    )
 
 
 def no_gpu(more: str = "") -> Refused:

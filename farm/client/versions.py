@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from farm.combos import Machine, Minor
+from farm.combos.claims import Claims
 
 
 def parse_version(text: str) -> Version | None:
@@ -30,6 +31,12 @@ def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
 def within(text: str, versions: SpecifierSet) -> bool:
     version = parse_version(text)
     return not versions or (version is not None and versions.contains(version, prereleases=True))
+
+
+def is_ours(text: str) -> bool:
+    """Whether a version has a tag of our scheme."""
+    version = parse_version(text)
+    return version is not None and Claims.of(version).is_ours
 
 
 def name_of(requirement: Requirement) -> str:

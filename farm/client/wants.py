@@ -83,7 +83,7 @@ def _want(text: str, index: Index | None) -> Want:
 def _package(written: str, index: Index | None) -> tuple[str, str | None]:
     listed = index.modules if index else {}
     modules = {name: rules.modules for name, rules in knowledge.packages().items()}
-    if (name := canonicalize_name(written)) in listed or name in modules:
+    if (name := canonicalize_name(written)) in listed or knowledge.family(name) in modules:
         return name, None
     if name == "torch":
         raise BadInput(

@@ -27,6 +27,8 @@ class Distribution(BaseModel):
     """Its shared libraries, by the name that each would be imported under."""
     tops: tuple[str, ...] = ()
     """Its top-level Python modules."""
+    from_index: bool = False
+    """Whether it was installed by its name, which would otherwise be a stranger's on the index."""
 
 
 class Failure(BaseModel):

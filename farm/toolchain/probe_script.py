@@ -29,7 +29,7 @@ from typing import Any
 def system() -> dict[str, Any]:
     libc, glibc = platform.libc_ver()
     return {
-        "python": platform.python_version(),
+        "python": platform.python_version().rstrip("+"),
         "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "machine": platform.machine(),
         "glibc": glibc if libc == "glibc" else None,
@@ -56,6 +56,7 @@ def distributions(with_files: bool) -> dict[str, Any]:
             if with_files:
                 record = each.read_text("RECORD") or ""
                 entry["binaries"] = binaries(each, record)
+                entry["from_index"] = bool(record) and not each.read_text("direct_url.json")
                 entry["tops"] = re.findall(r"(?m)^(\w+)(?:/__init__)?\.py,", record)
             found.setdefault(re.sub(r"[-_.]+", "-", name).lower(), entry)
     return found

@@ -63,6 +63,18 @@ def test_code_runs_where_its_kind_allows(code, runs, does_not):
     assert [Code.parse(code).runs_on(Arch.parse(gpu)) for gpu in (runs, does_not)] == [True, False]
 
 
+@pytest.mark.parametrize(("path", "expected"), [("all.so", ["wrong-gpu"]), ("inner/optional.so", [])])
+def test_a_strangers_inner_binary_for_one_gpu_alone_is_taken_as_optional(
+    cli, venv, link, tmp_path, bare_machine, path, expected
+):
+    entry = struct.pack("<H2xIQ12xI8xQ16x", 2, 64, 0, 90, 0x100000)
+    (tmp_path / "fatbin").write_bytes(struct.pack("<I2xHQ", 0xBA55ED50, 16, len(entry)) + entry)
+    source = r'asm(".section .nv_fatbin,\"a\"\n.incbin \"fatbin\"\n.text");'
+    venv.add_torch()
+    venv.add("stranger", "1.0", {path: link("ops.so", source, link("libc10.so", "").name)})
+    assert cli("doctor", "--python", venv.python, "--arch", "sm80", "--json").kinds == expected
+
+
 def bundle(*targets):
     names = [b"host-x86_64-unknown-linux-gnu-", *(f"hipv4-amdgcn-amd-amdhsa--{t}".encode() for t in targets)]
     table = b"".join(struct.pack("<QQQ", 4096, 0, len(name)) + name for name in names)

@@ -212,6 +212,19 @@ def test_transformer_engine_brings_its_binding_and_a_flash_attn_that_it_accepts(
     assert "unused" in choose("transformer-engine", "flash-attn==2.8.3", index=index).json["notes"][0]
 
 
+def test_parts_that_pin_each_others_tag_are_chosen_together(choose, serve):
+    parts = ("transformer_engine", "transformer_engine_torch", "transformer_engine_cu13")
+    listed = []
+    for tag in ("cu130sm90.torch2.11", "cu130sm80.torch2.11", "cu130sm90.torch2.13"):
+        needs = [(f'{parts[1]}==2.14.0+{tag} ; extra == "pytorch"',), (f"{parts[2]}==2.14.0+{tag}",), ()]
+        listed += [
+            (wheel(tag, f"{part}-2.14.0"), {"requires": n}) for part, n in zip(parts, needs, strict=True)
+        ]
+    ran = choose("transformer-engine", "flash-attn", index=serve(*listed, wheel()))
+    assert sorted(ran.filenames) == sorted([wheel(), *(name for name, _ in listed[:3])])
+    assert ran.json["notes"] == []
+
+
 @pytest.mark.parametrize("arch", ["8.0", "sm_80", "A100", "NVIDIA A100-SXM4-80GB"])
 def test_arch_stands_in_for_the_gpu_and_its_driver(choose, arch):
     assert choose("flash-attn", "--arch", arch, driver="470.1").filenames == [wheel("cu130sm80.torch2.11")]
@@ -243,6 +256,7 @@ def test_an_index_may_sit_under_a_prefix_behind_a_token_that_is_never_shown(choo
     assert (bad.status, "token is wrong" in bad.err) == (1, True)
     assert "Give its token" in choose("flash-attn", index=root).err
     malformed = choose("flash-attn", index="http://me:cret@127.0.0.1:port")
+    assert malformed.status == 2
     assert "cret" not in "".join(ran.out + ran.err for ran in (good, bad, malformed))
 
 

@@ -1,6 +1,7 @@
 """`doctor` on facts, and on environments whose torch is a stand-in."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("bare_machine")
 
 TE, CORE, BINDING = "transformer-engine", "transformer-engine-cu13", "transformer-engine-torch"
 ENGINE = dict.fromkeys((TE, CORE, BINDING), "2.14.0")
+TAG = "cu130sm90.torch2.11"
 CU124 = {"torch": "2.6.0+cu124", "torch_cuda": "12.4", "cxx11_abi": False}
 SUFFIX = f".cpython-3{sys.version_info.minor}-x86_64-linux-gnu.so"
 OLD_ABI = "_ZN3c105ErrorC2ENS_14SourceLocationESs"
@@ -68,6 +70,7 @@ def test_facts_alone_show_a_cause_and_a_command(cli, facts, machine, kind, told)
     [
         ENGINE | {"flash-attn": "2.8.3", "apex": "0.1"},
         dict.fromkeys(ENGINE, "2.21.0") | {"flash-attn": "2.8.3+cu130sm80sm90.torch2.11.hdim64"},
+        dict.fromkeys(ENGINE, f"2.14.0+{TAG}") | {"flash-attn": f"2.8.3+{TAG}"},
         {TE: "2.9.0+70f5366", "apex": "1.8.0", "torchvision": "0.26.0+cu132", "odd": "not a version"},
     ],
 )
@@ -222,7 +225,7 @@ def test_anyones_binary_tells_what_it_was_built_for(
     ran = doctor()
     assert ran.kinds == [kind]
     assert told in ran.json["findings"][0]["cause"]
-    assert ran.json["findings"][0]["command"].endswith("--no-build-isolation stranger")
+    assert ran.json["findings"][0]["command"].endswith("--no-build-isolation --no-binary stranger stranger")
 
 
 def test_a_binary_from_a_newer_linux_is_found_in_an_egg(doctor, venv, link, torch_library, tmp_path):
@@ -234,6 +237,7 @@ def test_a_binary_from_a_newer_linux_is_found_in_an_egg(doctor, venv, link, torc
     link("ops.so", needing("future"), newer.name, torch_library.name).rename(venv.site / f"mine_cuda{SUFFIX}")
     ran = doctor()
     assert (ran.kinds, "mine 0.1" in ran.out, "glibc 2.99" in ran.out) == (["wrong-glibc"], True, True)
+    assert ran.json["findings"][0]["command"].endswith(" SOURCE")  # on the index, that name is a stranger's
 
 
 def test_a_package_with_a_binary_for_each_torch_needs_only_one_to_suit(doctor, venv, link, torch_library):
@@ -241,9 +245,28 @@ def test_a_package_with_a_binary_for_each_torch_needs_only_one_to_suit(doctor, v
         f"many/ops{n}.so": link(f"ops{n}.so", needing(s), torch_library.name)
         for n, s in enumerate((OLD_ABI, NEW_ABI))
     }
-    venv.add("many", "1.0", binaries)
+    venv.add(
+        "many", "1.0", binaries | {"many/extra.cpython-39-x86_64-linux-gnu.so": binaries["many/ops1.so"]}
+    )
     ran = doctor()
     assert (ran.kinds, ran.json["examined"]) == ([], ["many 1.0"])
+
+
+def test_a_package_released_for_each_torch_is_mended_by_holding_torch(doctor, venv, link, torch_library):
+    binary = link("ops.so", needing(NEW_ABI), torch_library.name)
+    venv.add("vision", "0.20", {"vision/_C.so": binary}, requires=["torch (==2.5.1)"])
+    (finding,) = doctor().json["findings"]
+    assert finding["cause"] == "vision 0.20 is for torch 2.5, but this is torch 2.11.0+cu130."
+    assert "--upgrade vision torch===2.11.0+cu130" in finding["command"]
+
+
+def test_transformer_engines_metapackage_is_told_from_a_build_from_source(doctor, venv, link):
+    venv.add_torch()
+    venv.add(TE, "2.14.0", {"transformer_engine/__init__.py": ""})
+    assert doctor().kinds == ["no-binding"]
+    shutil.rmtree(next(venv.site.glob("transformer_engine-*")))
+    venv.add(TE, "2.14.0+abc", {f"transformer_engine/transformer_engine_torch{SUFFIX}": link("b.so", "")})
+    assert doctor().kinds == []
 
 
 def test_a_truncated_binary_is_told_as_such(doctor, venv, torch_library):

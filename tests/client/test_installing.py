@@ -120,6 +120,13 @@ def test_a_module_that_does_not_import_is_never_called_imported(install, serve, 
     assert (ran.status, told in ran.out, "imported demo" in ran.out) == (status, True, False)
 
 
+def test_a_module_that_was_asked_for_must_be_there_afterwards(install, serve):
+    index = serve((f"flash_attn-3.0+cu130sm90.torch2.11-{HERE}.whl", {"module": "other"}))
+    ran = install("flash_attn_2_cuda", "--index", index, "--installer", "uv", "--json")
+    assert (ran.status, ran.kinds) == (1, ["missing-module"])
+    assert "No wheel of flash-attn lists flash_attn_2_cuda" in ran.err
+
+
 def test_what_is_installed_already_has_a_say_in_the_version(install, serve, venv):
     venv.add("trainer", "1.0", requires=["Demo<2"])
     index = serve(FITTING, FITTING.replace("1.0", "2.0", 1))
@@ -170,6 +177,25 @@ def test_facts_lend_their_gpus_only_to_the_environment_that_they_describe(
     assert "not those of" in cli(*words, facts(python=python, torch="2.9.0+cu130")).err
     assert cli(*words, facts(python=python, gpus=["A100"])).filenames == [OTHER]
     assert "sm80" in venv.run("import demo; print(demo.VERSION)")
+
+
+def test_a_dry_run_of_a_build_names_the_wheels_and_compiles_nothing(install, tmp_path):
+    ran = install(
+        "transformer-engine", "rotary_emb", "--build", "--dry-run", "--store", tmp_path / "s", "--json"
+    )
+    assert [(each["pin"].partition("==")[0], each["evidence"]) for each in ran.json["wheels"]] == [
+        ("transformer-engine", "to be built"),
+        ("rotary-emb", "to be built"),
+    ]
+    assert (ran.json["command"], (tmp_path / "s").exists()) == (None, False)
+
+
+def test_a_containers_torch_without_a_toolkit_is_told_what_the_build_lacks(cli, tmp_path, monkeypatch):
+    container = Venv.make(tmp_path / "container")
+    container.add_torch("2.11.0a0+eb65b36")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    ran = cli("install", "rotary-emb", "--build", "--python", container.python, "--arch", "sm90")
+    assert (ran.status, "no nvcc" in ran.err, "--toolchain host" in ran.err) == (2, True, False)
 
 
 def test_a_torch_that_crashes_stops_the_install(cli, serve, tmp_path):

@@ -160,6 +160,8 @@ def test_every_kind_of_rule_has_a_case():
         NO + "'packaging'",
         "step 100 loss 2.3\nKilled",
         "ninja: build stopped: subcommand failed.",
+        "ninja==1.11.1\nnvidia-cuda-nvcc==13.0\nepoch 3\nKilled",
+        "Found existing installation: apex 0.9.10.dev0\n  Successfully uninstalled apex-0.9.10.dev0",
         "ninja ran, and the job was not killed by anyone\nskilled",
         "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB",
         SO.format("other") + "_ZN2cv3MatC1Ev",
@@ -170,7 +172,7 @@ def test_every_kind_of_rule_has_a_case():
         "Getting requirements to build wheel: finished with status 'done'",
         "\x00\xff\x1b[" * 1000,
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_what_no_rule_knows_is_not_guessed_at(cli, tmp_path, log):
     (tmp_path / "log").write_text(log, encoding="latin-1")
