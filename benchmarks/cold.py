@@ -38,11 +38,11 @@ class Side:
 # CUDA 13 refuses layer_norm's sm70, and its setup.py has no switch: restricting it takes an edit.
 SAMPLES = {
     "dropout-layer-norm": (
-        ["ln_fwd_1024.cu", "ln_bwd_1024.cu", "ln_parallel_fwd_1024.cu", "ln_parallel_bwd_1024.cu"],
+        ["ln_fwd_1024.cu", "ln_bwd_1024.cu"],
         {"default": Side(without=(70,)), "restricted": Side(without=(70, 80))},
     ),
     "flash-attn": (
-        ["flash_fwd_hdim64_fp16_sm80.cu", "flash_bwd_hdim64_fp16_sm80.cu"],
+        ["flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim64_bf16_causal_sm80.cu"],
         {"default": Side(), "restricted": Side(env={"FLASH_ATTN_CUDA_ARCHS": "90", "MAX_JOBS": str(CORES)})},
     ),
 }

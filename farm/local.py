@@ -11,9 +11,11 @@ from farm.errors import Refused
 
 def on_host(selection: Selection, host: Host) -> Selection:
     """A host toolchain has one torch and Python, so those are the ones chosen."""
-    filled, python = _filled(selection, host.machine), (Minor.of(host.machine.python),)
-    runtime = (host.runtime,) if host.runtime else ()
-    return replace(filled, runtime=filled.runtime or runtime, python=filled.python or python, host=host)
+    machine = host.machine
+    if host.runtime and host.runtime != machine.runtime:  # a recipe that does not link torch
+        python = selection.python or (Minor.of(machine.python),)
+        return replace(selection, runtime=selection.runtime or (host.runtime,), python=python, host=host)
+    return replace(_filled(selection, machine), host=host)
 
 
 def for_machine(selection: Selection, machine: Machine) -> Selection:

@@ -1,6 +1,8 @@
-"""`check` and `plan`."""
+"""`new`, `check` and `plan`."""
 
 from collections import Counter
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -9,6 +11,21 @@ from farm.cli.output import duration, result
 from farm.errors import BadInput, Refused
 
 commands = typer.Typer()
+
+
+@commands.command()
+def new(
+    origin: Annotated[str, typer.Argument(metavar="NAME|GIT_URL", help="NAME==VERSION and URL@REF pin it.")],
+    folder: Annotated[
+        Path | None, o.option("folder", "Where to write it. Default: recipes/NAME.", "DIR")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Start a recipe from a package's source."""
+    from farm.starter import start_recipe
+
+    file = start_recipe(origin, folder)
+    result(f"Wrote {file}. Correct what says TODO, then build it.", {"recipe": str(file)}, as_json=as_json)
 
 
 @commands.command()
@@ -30,8 +47,10 @@ def check(names: o.Recipes = None, as_json: o.Json = False) -> None:
 def _check(name: str) -> str:
     from farm import planning
     from farm.catalog import Selection, find_recipe
+    from farm.client.knowledge import load_rules
 
     recipe = find_recipe(name)
+    load_rules(recipe.folder)
     planned = planning.plan([recipe], Selection(), None)
     if refusals := list(dict.fromkeys(item.reason for item in planned if item.status == "refused")):
         more = [f"... and {len(refusals) - 5} more."] if len(refusals) > 5 else []

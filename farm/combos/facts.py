@@ -39,6 +39,8 @@ class TorchBuild:
     """The gcc major that a managed toolchain uses."""
     cxx_std: int
     oldest_gpu: Arch
+    runtime_package: str
+    """What provides libcudart under its own name, if this torch may not."""
 
     @property
     def index(self) -> str | None:
@@ -80,6 +82,7 @@ def _torch_build(torch: str, cuda: str) -> TorchBuild:
         cxx11_abi=not old_abi,
         glibc=Minor(2, 17) if old_abi else Minor(2, 28),
         gcc=_OLD_ABI_GCC if old_abi else min(row["gcc"], toolkit.newest_managed_gcc),
+        runtime_package=row.get("runtime", "").format(major=toolkit.version.major),
         cxx_std=row.get("cxx_std", 17),
         oldest_gpu=Arch.parse(row.get("oldest_gpu", {}).get(cuda, str(toolkit.oldest))),
     )

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from build import BuildBackendException, BuildException, ProjectBuilder
+from pyproject_hooks import BuildBackendWarning
 
 from farm import process
 from farm.catalog import Build
@@ -83,6 +85,8 @@ def _run_backend(
             raise _ScriptFailed
 
     options = build.release.build_options
+    # `build` would repeat on our terminal what upstream's script warned of.
+    warnings.filterwarnings("ignore", category=BuildBackendWarning)
     try:
         project = workspace.source / build.release.source.subdir
         builder = ProjectBuilder(project, str(workspace.toolchain.environment.python), run)

@@ -1,6 +1,7 @@
 """Turn the wheel that upstream's script made into the one that was planned."""
 
 import csv
+import os
 import shutil
 import stat
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ def finish(raw: Path, build: Build, source: Path, folder: Path, companions: Sequ
     for companion in companions:
         _borrow_licences(companion, info)
     for binary in elf.binaries(tree):
-        _drop_build_paths(binary)
+        _set_search_path(binary, tree, build)
     return retag(tree, build.wheel, build, folder)
 
 
@@ -73,7 +74,8 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
 
 def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     metadata = contents.read_headers(info / "METADATA")
-    ours = [f"torch=={build.combination.torch}.*", *(build.release.requires if name == build.wheel else ())]
+    ours = [f"torch=={build.combination.torch}.*"]
+    ours += [*_runtime_package(build), *build.release.requires] if name == build.wheel else []
     replaced, family = (
         set(map(_project, ours)),
         {each.name: each for each in (build.wheel, *build.companions)},
@@ -106,14 +108,19 @@ def _write_tags(name: WheelName, info: Path) -> None:
     contents.write_headers(info / "WHEEL", tags)
 
 
-def _drop_build_paths(binary: elf.Binary) -> None:
-    kept = [entry for entry in binary.search_path if elf.is_relocatable(entry)]
-    if len(kept) < len(binary.search_path):
-        patchelf = process.own_program("patchelf")
-        for change in (["--remove-rpath"], *([["--set-rpath", ":".join(kept)]] if kept else [])):
-            process.output_of(
-                [patchelf, *change, binary.path], doing=f"clear the RPATH of {binary.path.name}"
-            )
+def _runtime_package(build: Build) -> list[str]:
+    torch = build.combination.torch_build
+    return [torch.runtime_package] if torch and torch.runtime_package and not build.host else []
+
+
+def _set_search_path(binary: elf.Binary, tree: Path, build: Build) -> None:
+    path = [entry for entry in binary.search_path if elf.is_relocatable(entry)]
+    if _runtime_package(build) and any(name.startswith("libcudart.") for name in binary.needed):
+        path.append(f"$ORIGIN/{os.path.relpath(tree / 'nvidia/cuda_runtime/lib', binary.path.parent)}")
+    if tuple(path) != binary.search_path:
+        for change in (["--remove-rpath"], *([["--set-rpath", ":".join(path)]] if path else [])):
+            command: process.Command = [process.own_program("patchelf"), *change, binary.path]
+            process.output_of(command, doing=f"set the RPATH of {binary.path.name}")
 
 
 def pack(tree: Path, wheel: Path) -> Path:

@@ -34,11 +34,14 @@ os._exit(0)
 """
 
 
-def install(subjects: Sequence[Subject], site: Path) -> Path:
+def install(subjects: Sequence[Subject], site: Path, environment: Environment) -> Path:
     """Lay the wheels out in a folder of their own, so that the shared environment stays as it is."""
     for tree in (subject.tree for subject in subjects):
         for folder in (tree, *tree.glob("*.data/platlib"), *tree.glob("*.data/purelib")):
             shutil.copytree(folder, site, dirs_exist_ok=True)
+    # An RPATH may point from the wheel to NVIDIA's packages, which a user has beside it.
+    if environment.facts.site and not (site / "nvidia").exists():
+        (site / "nvidia").symlink_to(environment.facts.site / "nvidia")
     return site
 
 

@@ -53,7 +53,7 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
                 "pytest"
             ] * gpu
             environment = venue.environment(combination, needs, subject.links_torch)
-            site = trial.install(wheels, work / "site")
+            site = trial.install(wheels, work / "site", environment)
             stubbed = (
                 with_system_libraries(environment, subject.release, combination, work / "system")
                 if subject.release

@@ -3,10 +3,14 @@
 import hashlib
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm.errors import FarmError
 from farm.folders import cache_root, file_digest
 from farm.toolchain import network
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 MAX_BYTES = 2 * 1024**3
 _PATIENCE = 60
@@ -24,26 +28,35 @@ def _is_whole(sha256: str) -> bool:
     return cached(sha256).exists() and file_digest(cached(sha256)) == sha256
 
 
-def from_index(project: str, sha256: str) -> Path:
-    """The file of this project that has this checksum, from the user's package indexes."""
-    if _is_whole(sha256):
-        return cached(sha256)
+def listing(project: str) -> "list[DistributionPackage]":
+    """The project's files on the user's package indexes."""
     from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
 
     main, extra = network.package_indexes()
-    problems = []
+    files, problems = [], []
     for index in (main or PYPI_SIMPLE_ENDPOINT, *filter(lambda url: url.startswith("http"), extra)):
         try:
-            page = PyPISimple(index, session=network.session()).get_project_page(project, timeout=_PATIENCE)
+            files += (
+                PyPISimple(index, session=network.session()).get_project_page(project, _PATIENCE).packages
+            )
         except (NoSuchProjectError, OSError, ValueError) as error:
-            problems.append(network.without_credentials(f"{index}: {error}"))
-            continue
-        if found := [file for file in page.packages if file.digests.get("sha256") == sha256]:
-            return from_url(found[0].url, sha256)
-        problems.append(network.without_credentials(f"{index} has no file with the checksum {sha256}."))
-    raise FarmError(
-        f"Could not get the source of {project}:\n" + "\n".join(problems) + f"\n{_offline_advice(sha256)}"
-    )
+            problems.append(network.without_credentials(str(error)))
+    if problems and not files:
+        raise Unreachable(f"Could not list the files of {project}:\n" + "\n".join(problems))
+    return files
+
+
+def from_index(project: str, sha256: str) -> Path:
+    """The file of this project that has this checksum."""
+    if _is_whole(sha256):
+        return cached(sha256)
+    try:
+        found = [file for file in listing(project) if file.digests.get("sha256") == sha256]
+    except Unreachable as error:
+        raise Unreachable(f"{error}\n{_offline_advice(sha256)}") from None
+    if not found:
+        raise FarmError(f"No file of {project} on the index has the checksum {sha256}. Correct the recipe.")
+    return from_url(found[0].url, sha256)
 
 
 def from_url(url: str, sha256: str) -> Path:

@@ -10,7 +10,7 @@ TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("classes", [10, 1024, 50257])
+@pytest.mark.parametrize("classes", [3, 10, 31, 33, 1024, 50257])
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_loss_and_its_gradient(dtype, classes, smoothing):
     torch.manual_seed(0)

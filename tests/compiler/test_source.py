@@ -2,9 +2,6 @@ import hashlib
 import io
 import subprocess
 import tarfile
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
@@ -12,6 +9,7 @@ from farm.catalog import expand, load_recipe
 from farm.compiler import source
 from farm.errors import FarmError
 from farm.toolchain import archive
+from tests import support
 from tests.support import copy_tiny, edit
 
 PATCH = "--- a/setup.py\n+++ b/setup.py\n@@ -1 +1 @@\n-old\n+new\n"
@@ -22,10 +20,8 @@ def served(tmp_path, monkeypatch):
     """A folder behind HTTP, with an empty cache. Yields the folder and its address."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (folder := tmp_path / "served").mkdir()
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield folder, f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with support.served(folder) as url:
+        yield folder, url
 
 
 def pack(path, members):

@@ -27,14 +27,14 @@ from tests.support import (
 
 
 def call(wheel, tmp_path, expression):
-    """What Python says last when the wheel's module is called with no GPU in sight."""
+    """The error when the wheel's module is called with no GPU in sight."""
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
     command = [managed.environment(FALLBACK).python, "-c", f"import torch, tiny; {expression}"]
     done = subprocess.run(
         command, cwd=tmp_path / "site", env={"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True
     )
-    return done.stderr.splitlines()[-1]
+    return next(line for line in done.stderr.splitlines() if line.startswith("RuntimeError"))
 
 
 def test_the_record_says_how_the_wheel_was_made(tiny_wheel, tiny_store):

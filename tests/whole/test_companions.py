@@ -1,0 +1,49 @@
+"""A package in parts that compares the parts' versions at import, as TransformerEngine does."""
+
+import hashlib
+import shutil
+
+from farm.gate.finish import pack
+from farm.store import open_store
+from tests.support import build, copy_tiny, edit, served, wheelfarm
+
+CHECK = 'from importlib.metadata import version\nassert version("tiny") == version("tiny-front")\nLIMIT = 1\n'
+METADATA = (
+    'Metadata-Version: 2.1\nName: tiny-front\nVersion: 1.0\nRequires-Dist: tiny==1.0; extra == "torch"\n'
+)
+PATCH = "--- a/tiny_front.py\n+++ b/tiny_front.py\n@@ -3 +3 @@\n-LIMIT = 1\n+LIMIT = 2\n"
+
+
+def upstreams_wheel(folder):
+    info = folder / "tree" / "tiny_front-1.0.dist-info"
+    info.mkdir(parents=True)
+    (info.parent / "tiny_front.py").write_text(CHECK)
+    for name, text in {
+        "METADATA": METADATA,
+        "WHEEL": "Wheel-Version: 1.0\nTag: py3-none-any\n",
+        "LICENSE": "MIT",
+    }.items():
+        (info / name).write_text(text)
+    return pack(info.parent, folder / "tiny_front-1.0-py3-none-any.whl")
+
+
+def test_a_companion_gets_the_tag_the_patch_and_an_exact_pin_and_is_proven_with_the_wheel(
+    tiny_wheel, tmp_path
+):
+    theirs, recipe = upstreams_wheel(tmp_path / "tiny-front"), copy_tiny(tmp_path)
+    sha256 = hashlib.sha256(theirs.read_bytes()).hexdigest()
+    theirs.with_name("index.html").write_text(f'<a href="{theirs.name}#sha256={sha256}">{theirs.name}</a>')
+    (recipe / "limit.patch").write_text(PATCH)
+    (recipe / "source" / "LICENSE").unlink()
+    keys = f"""modules = ["tiny_front", "tiny"]
+companion = [{{ pypi = "tiny-front", sha256 = "{sha256}", patches = "limit.patch" }}]
+assertion = [{{ code = "import tiny_front; assert tiny_front.LIMIT == 2", reason = "Not patched." }}]"""
+    edit(recipe / "recipe.toml", 'modules = ["tiny"]', keys)
+    with served(tmp_path) as url:
+        wheel, _ = build(recipe, tmp_path / "store", env={"PIP_INDEX_URL": url})
+
+    (front,) = open_store(str(tmp_path / "store")).records("tiny-front")
+    assert front.filename == wheel.name.replace("tiny-", "tiny_front-")
+    assert 'tiny==1.0+cu130sm90.torch2.11 ; extra == "torch"' in front.requires_dist
+    alone = shutil.copy(wheel, tmp_path)
+    assert front.filename in wheelfarm("verify", alone, "--recipe", recipe, status=2).stderr
