@@ -87,7 +87,7 @@ def _complete(package: Package, given: dict[str, Any]) -> Combination:
             return replace(replace(best, archs=best.archs[-1:]), **given)
     wanted = replace(FALLBACK, **given)
     if wanted.runtime.kind == "rocm":
-        return replace(wanted, archs=given.get("archs", (Arch.parse("MI300X"),)))
+        wanted = replace(wanted, archs=given.get("archs", (Arch.parse("MI300X"),)))
     return nearest(wanted, lambda c: not (compiler_obstacle(c) or torch_obstacle(c)), given) or wanted
 
 

@@ -1,0 +1,136 @@
+"""The pages in real Chromium."""
+
+import shutil
+from urllib.parse import parse_qs, quote, urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.index.sample import MARKUP, SM80, SM90, YANKED, filename, page_url
+
+PAGES = ["/", "/?package=demo-kernels&gpu=B200", "/packages/demo-kernels/", page_url(SM90), "/search?q=demo"]
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# Each element's own text against the nearest background, by WCAG's formula.
+LEAST_CONTRAST = """() => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((c) => c / 255)
+    .map((c) => (c <= 0.03928 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const behind = (e) => { const c = getComputedStyle(e).backgroundColor;
+    return c === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : c; };
+  return Math.min(...[...document.querySelectorAll("body *")]
+    .filter((e) => [...e.childNodes].some((n) => n.nodeType === 3 && n.data.trim()))
+    .map((e) => light(getComputedStyle(e).color) / light(behind(e))).map((r) => Math.max(r, 1 / r)));
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "These tests need chromium on PATH."
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET, timeout=180_000)
+
+
+@pytest.fixture
+def visit(browser, root):
+    """Opens a page. Afterwards, no page may have raised an error or asked another host for anything."""
+    contexts, troubles = [], []
+
+    def note(message):
+        # A log is plain text and cannot name an icon, so the browser guesses one.
+        if message.type == "error" and not message.location["url"].endswith("favicon.ico"):
+            troubles.append(message.text)
+
+    def open_page(path, **options):
+        contexts.append(browser.new_context(base_url=root, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(120_000)
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("console", note)
+        page.on("request", lambda request: request.url.startswith(root) or troubles.append(request.url))
+        page.goto(path)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert troubles == []
+
+
+def option(page, row, name):
+    return page.get_by_role("group", name=row, exact=True).get_by_role("link", name=name)
+
+
+@pytest.mark.parametrize("script", [True, False])
+def test_choosing_changes_the_command_and_the_address(visit, script):
+    page = visit("/", java_script_enabled=script)
+    expect(page.locator("#answer code")).to_contain_text(f"'demo-kernels=={SM90}'")
+    option(page, "GPU", "RTX 4090").click()
+    expect(page.locator("#answer code")).to_contain_text(f"cu130sm89.torch2.11/ 'demo-kernels=={SM80}'")
+    option(page, "Installer", "Poetry").click()
+    expect(page.locator("#answer code")).to_contain_text("poetry add")
+    assert parse_qs(urlsplit(page.url).query)["gpu"] == ["RTX 4090"]
+    assert (
+        visit(page.url).locator("#answer code").text_content() == page.locator("#answer code").text_content()
+    )
+    page.get_by_label("Another GPU").select_option("B300")
+    page.get_by_label("Choose this GPU").click()
+    expect(page.locator("#answer")).to_contain_text("never been built")
+    expect(page.locator("#answer")).to_contain_text("--arch sm103")
+    expect(page.locator("#answer")).to_contain_text('arch = "sm103"')
+
+
+def test_the_keyboard_alone_chooses_and_copies(visit):
+    page = visit("/", permissions=["clipboard-read", "clipboard-write"])
+
+    def tab_to(text):
+        for _ in range(80):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent").startswith(text):
+                assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
+                return page.keyboard.press("Enter")
+        pytest.fail(f"Tab never reached {text}.")
+
+    tab_to("A100")
+    expect(option(page, "GPU", "A100")).to_have_attribute("aria-current", "true")
+    expect(option(page, "GPU", "A100")).to_be_focused()
+    tab_to("Copy")
+    expect(page.locator(".copy")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()").endswith(f"'demo-kernels=={SM80}'")
+
+
+def test_search_leads_by_the_grid_to_a_wheel_and_its_log(visit, sample):
+    page = visit("/", java_script_enabled=False)
+    page.get_by_role("searchbox").fill("demo_kernels")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text("Results")
+    page.locator(".cards").get_by_role("link", name="demo-kernels").click()
+    for status in ("built", "GPU-tested", "failed", "refused", "never built"):
+        expect(page.locator(".grid").get_by_role("link", name=f"3.12 {status}").first).to_be_visible()
+    page.get_by_role("link", name="3.12 GPU-tested").click()
+    for fact in (sample.record(filename(SM90)).sha256, "sm90a", "2.28 or newer", "13.0.88", "43 s", "H100"):
+        expect(page.locator("main")).to_contain_text(fact)
+    page.get_by_role("link", name="Build log").click()
+    expect(page.locator("body")).to_contain_text(f"nvcc ran\n{MARKUP}")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_pages_fit_a_phone_and_can_be_read_in_either_light(visit, scheme):
+    page = visit("/", color_scheme=scheme, viewport={"width": 360, "height": 740})
+    for path in PAGES:
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert page.evaluate(LEAST_CONTRAST) >= 4.5, path
+    is_white = page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    assert is_white == (scheme == "light")
+
+
+def test_text_from_recipes_logs_metadata_and_the_address_stays_text(visit):
+    page = visit("/", bypass_csp=True)
+    failed, searched = "/?package=demo-kernels&torch=2.13&python=3.12&gpu=A100", f"/search?q={quote(MARKUP)}"
+    for path in [failed, searched, "/packages/no-recipe/", "/packages/demo-kernels/", page_url(YANKED)]:
+        page.goto(path)
+        assert MARKUP in page.locator("main").text_content(), path
+        assert page.locator("main img, main script, [href^='javascript']").count() == 0
+        assert page.title() != "run"
