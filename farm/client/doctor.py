@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.client import checks, knowledge
-from farm.client.extensions import Extension, binary_findings, find_extensions
+from farm.client.extensions import Extension, binary_findings, find_extensions, torch_symbols
 from farm.client.facts import with_gpus
 from farm.client.finding import Finding, distinct
 from farm.client.logs import explain_text
@@ -43,7 +44,10 @@ def examine_python(
     loads |= {
         name: (knowledge.family(owner), None) for owner, names in (only or {}).items() for name in names
     }
-    found = examine(python, {name: path for name, (_, path) in loads.items()}, timeout=timeout)
+    with ThreadPoolExecutor(1) as meanwhile:
+        if extensions:
+            meanwhile.submit(torch_symbols, on_disk)  # half a second, which torch's import hides
+        found = examine(python, {name: path for name, (_, path) in loads.items()}, timeout=timeout)
     machine = with_gpus(found.machine, archs)
     found = found.model_copy(update={"machine": machine})
 

@@ -13,7 +13,7 @@ from farm.client.checks import misfit_finding
 from farm.client.device_code import device_code
 from farm.client.elf import Library, NotALibrary
 from farm.client.finding import Finding
-from farm.client.symbols import Symbol, is_torchs
+from farm.client.symbols import Symbol
 from farm.client.versions import is_ours
 from farm.combos import Machine, Minor, join_archs
 from farm.combos.claims import Claims
@@ -129,9 +129,8 @@ def _runtime_faults(library: Library, machine: Machine) -> Iterator[Misfit]:
 
 
 def _symbol_faults(symbols: list[Symbol], extension: Extension, found: Interpreter) -> Iterator[Misfit]:
-    files = [*found.libraries, *(found.site.glob("torch/lib/*.so") if found.site else ())]
-    offered = _exported(frozenset(file.resolve() for file in files if _TORCH_LIBRARY.match(file.name)))
-    missing = [symbol for symbol in symbols if offered and symbol.text not in offered]
+    offered = torch_symbols(found)
+    missing = [symbol for symbol in symbols if offered and not any(symbol.text in each for each in offered)]
     missing = [s for s in missing if not any(s.text in own.exported for own in extension.libraries.values())]
     if missing:
         ages = knowledge.general().symbol_ages
@@ -141,13 +140,19 @@ def _symbol_faults(symbols: list[Symbol], extension: Extension, found: Interpret
         yield Misfit("torch", telling.age(ages) or "another torch", lack)
 
 
+def torch_symbols(found: Interpreter) -> list[set[str]]:
+    """What each of torch's libraries exports. conda's lie outside the package, where only an import shows."""
+    files = {*found.libraries, *(found.site.glob("torch/lib/*.so") if found.site else ())}
+    return list(
+        filter(None, (_exported(file.resolve()) for file in files if _TORCH_LIBRARY.match(file.name)))
+    )
+
+
 @cache
-def _exported(files: frozenset[Path]) -> set[str]:
-    offered: set[str] = set()
-    for file in files:
-        with suppress(NotALibrary):
-            offered.update(filter(is_torchs, Library(file).exported))
-    return offered
+def _exported(file: Path) -> set[str]:
+    with suppress(NotALibrary):
+        return Library(file).exported
+    return set()
 
 
 def _gpu_faults(extension: Extension, machine: Machine, spare: set[Path]) -> Iterator[tuple[Path, Misfit]]:

@@ -28,7 +28,7 @@ class Symbol:
             return cls(
                 text, written[0], True if "__cxx11" in text else False if "std::string" in text else None
             )
-        if not is_torchs(text):
+        if not _TORCH.match(text):
             return None
         if not text.startswith("_Z"):
             return cls(text, text, None)
@@ -52,10 +52,6 @@ class Symbol:
         if self.cxx11_abi is None:
             return cause
         return f"{cause} It has {abi_name(self.cxx11_abi)}, so the C++ ABI or the version differs."
-
-
-def is_torchs(text: str) -> bool:
-    return _TORCH.match(text) is not None
 
 
 def _parse(text: str) -> tuple[str, list[str]]:
