@@ -20,7 +20,7 @@ from farm.folders import work_folder
 from farm.toolchain.provision import toolchain_for
 
 CAP, JOBS = 10 * 1000**3, 8
-FILES = [f"flash_fwd_hdim{size}_{kind}_causal_sm80.cu" for size in (64, 128) for kind in ("fp16", "bf16")]
+FILES = [f"flash_{kind}_causal_sm80.cu" for kind in ("fwd_hdim64_bf16", "bwd_hdim64_fp16", "bwd_hdim64_bf16")]
 
 
 @contextmanager

@@ -75,7 +75,8 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
 def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     metadata = contents.read_headers(info / "METADATA")
     ours = [f"torch=={build.combination.torch}.*"]
-    ours += [*_runtime_package(build), *build.release.requires] if name == build.wheel else []
+    if name == build.wheel:
+        ours += [*_runtime_package(build), *build.release.requires, *(each.pin for each in build.companions)]
     replaced, family = (
         set(map(_project, ours)),
         {each.name: each for each in (build.wheel, *build.companions)},

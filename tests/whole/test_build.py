@@ -142,6 +142,7 @@ def test_an_ended_build_leaves_no_compiler_and_loses_only_the_file_in_flight(tin
     os.mkfifo(blocker)  # the compiler that reads it waits for ever
     edit(recipe / "source/times_3.cu", "void", f'#include "{blocker}"\nvoid')
     edit(recipe / "source/binding.cpp", "Built for", f"Built until {ending} for")
+    edit(recipe / "recipe.toml", '"tiny"\nsummary', '"ended"\nsummary')  # to tell its log from others
     command = [*WHEELFARM, "build", recipe, "--store", tmp_path / "store", "--jobs", "3"]
     logs = cache_root() / "logs"
     earlier = set(logs.glob("*"))
@@ -149,7 +150,7 @@ def test_an_ended_build_leaves_no_compiler_and_loses_only_the_file_in_flight(tin
         writer = blocker.open("w")  # returns once the compiler is reading
         eventually(
             lambda: any(
-                "wheelfarm: binding.cpp: " in log.read_text() for log in set(logs.glob("tiny*")) - earlier
+                "wheelfarm: binding.cpp: " in log.read_text() for log in set(logs.glob("ended*")) - earlier
             )
         )
         started = psutil.Process(building.pid).children(recursive=True)
