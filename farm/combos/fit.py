@@ -37,7 +37,8 @@ def misfits(wheel: Claims, machine: Machine) -> list[Misfit]:
     """
     found = [*_platform(wheel, machine), *_torch(wheel, machine), *runtime_misfits(wheel, machine)]
     lacking = tuple(gpu for gpu in machine.archs if not any(arch.runs_on(gpu) for arch in wheel.archs))
-    if wheel.archs and lacking:
+    # A wheel for another maker's platform is, of course, for other GPUs too.
+    if wheel.archs and lacking and not any(misfit.axis == "platform" for misfit in found):
         gap = min(abs(arch.number - lacking[0].number) for arch in wheel.archs)
         cause = f"that code does not run on this machine's {join_archs(lacking, ' and ')}"
         found.append(Misfit("gpu", join_archs(wheel.archs, "+"), cause, gap))
