@@ -31,7 +31,7 @@ def build(combination: Combination, store: Path) -> Timing:
     options = [*combination.options.split(), "--store", str(store), "--jobs", jobs, "--json"]
     with timed() as timing:
         output = process.output_of([sys.executable, "-m", "farm", "build", RECIPE, *options], doing="build")
-    effort = json.loads(output[output.index("{\n") :])["builds"][0]["effort"]
+    effort = json.loads(output.splitlines()[-1])["builds"][0]["effort"]
     print(
         f"{build_of(RECIPE, combination).label}  {timing}  {effort['hits']} hits, {effort['misses']} misses"
     )

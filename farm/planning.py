@@ -34,7 +34,7 @@ def standing(build: Build, record: Record | None, clash: str | None = None) -> P
         return Planned(build, "refused", refusal)
     if not record:
         untried = "" if build.is_proven else " It has never been built by the recipe's authors either."
-        needs = "" if build.host or build.combination.torch_build else " It needs --toolchain host."
+        needs = "" if build.host or build.combination.has_managed_toolchain else " It needs --toolchain host."
         return Planned(build, "missing", f"It is not in the store.{untried}{needs}")
     if origin := record.origin:
         digests = {

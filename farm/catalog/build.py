@@ -134,7 +134,7 @@ class Build:
             return "No combination works with this release."
         wanted, found = self.combination, other.combination
         changes = [found.option(axis) for axis in AXES if getattr(found, axis) != getattr(wanted, axis)]
-        changes += ["--toolchain managed"] if self.host and found.torch_build else []
+        changes += ["--toolchain managed"] if self.host and found.has_managed_toolchain else []
         return (
             f"The nearest that can is {other.wheel.tag} for Python {found.python}: use {' '.join(changes)}."
         )

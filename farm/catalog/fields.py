@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -107,6 +108,7 @@ def _not_empty(values: tuple[T, ...]) -> tuple[T, ...]:
     return values
 
 
+@lru_cache(maxsize=4096)
 def matches(path: str, patterns: tuple[str, ...]) -> bool:
     """Whether a file, named from the root of the source, is among a recipe's patterns."""
     return any(fnmatchcase(path, pattern) for pattern in patterns)

@@ -9,7 +9,7 @@ def say(text: str) -> None:
 
 
 def result(text: str, data: object, *, as_json: bool) -> None:
-    print(json.dumps(data, indent=2) if as_json else text, flush=True)
+    print(json.dumps(data, indent=2 if sys.stdout.isatty() else None) if as_json else text, flush=True)
 
 
 def fail(message: str, *, as_json: bool) -> None:

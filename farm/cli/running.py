@@ -8,6 +8,7 @@ from farm import local, pipeline
 from farm.catalog import Selection
 from farm.cli import progress
 from farm.cli.output import duration, say, size
+from farm.compiler import costs
 from farm.errors import FarmError, Refused
 from farm.planning import Planned
 from farm.store import Record, Store
@@ -45,6 +46,11 @@ def build_all(
     """A refusal stops all before anything is downloaded. A failure stops only its own build."""
     if refusals := [item.reason for item in planned if item.status == "refused"]:
         raise Refused("\n\n".join(dict.fromkeys(refusals)))
+    if len(missing := [item.build for item in planned if item.status == "missing"]) > 1:
+        seconds = sum(
+            estimate.cached if use_cache else estimate.cold for estimate in costs.estimates(missing)
+        )
+        say(f"Building {len(missing)} wheels, in an estimated {duration(seconds)} of CPU time.")
     return [_build(item, store, jobs, use_cache) for item in planned]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cache
 
 from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs
 from farm.combos.data import DATA
@@ -21,6 +22,10 @@ class Combination:
     @property
     def torch_build(self) -> TorchBuild | None:
         return TORCH_BUILDS.get((self.torch, self.runtime))
+
+    @property
+    def has_managed_toolchain(self) -> bool:
+        return self.torch_build is not None and CUDAS[self.runtime.version].is_managed
 
     def option(self, axis: str) -> str:
         """The command-line option that chooses this combination's value on one axis."""
@@ -58,6 +63,7 @@ def compiler_obstacle(combination: Combination) -> str | None:
     return next(filter(None, (_arch_obstacle(runtime, arch) for arch in combination.archs)), None)
 
 
+@cache
 def _arch_obstacle(runtime: Runtime, arch: Arch) -> str | None:
     cuda = CUDAS[runtime.version]
     if arch not in KNOWN_ARCHS:

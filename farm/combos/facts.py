@@ -18,6 +18,7 @@ class Cuda:
     oldest: Arch
     newest: Arch
     lacks: frozenset[Arch]
+    is_managed: bool
 
     def compiles_for(self, arch: Arch) -> bool:
         return self.oldest <= arch <= self.newest and arch not in self.lacks
@@ -61,6 +62,7 @@ CUDAS: dict[Minor, Cuda] = {
         Arch.parse(row["oldest"]),
         Arch.parse(row["newest"]),
         frozenset(map(Arch.parse, row.get("lacks", []))),
+        row.get("managed", True),
     )
     for version, row in DATA["cuda"].items()
 }

@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from farm.catalog import Build, matches
+from farm.combos import join_archs
 from farm.compiler import objects
-from farm.folders import digest, locked
+from farm.folders import locked
 
 _MB = 1024 * 1024
 
@@ -39,23 +41,24 @@ def history(build: Build) -> dict[str, FileCost]:
     return {}
 
 
+def _is_kernel(name: str) -> bool:
+    return name.endswith((".cu", ".hip"))
+
+
 def _passes(build: Build, name: str) -> int:
-    return len(build.combination.archs) if name.endswith((".cu", ".hip")) else 1
+    return len(build.combination.archs) if _is_kernel(name) else 1
 
 
 def _kind(build: Build, name: str) -> str:
     """The same for all builds that share this file's object."""
-    c = build.combination
-    abi = build.host.machine.cxx11_abi if build.host else c.torch_build and c.torch_build.cxx11_abi
-    compiler = [
-        c.runtime,
-        build.gcc,
-        abi,
-        bool(build.host),
-        c.archs if name.endswith((".cu", ".hip")) else None,
-    ]
-    torch = [] if matches(name, build.release.torch_free) else [c.torch, c.python, build.trim]
-    return digest([compiler, torch])[:12]
+    c, host = build.combination, build.host
+    abi = host.machine.cxx11_abi if host else c.torch_build and c.torch_build.cxx11_abi
+    compiler = (
+        f"{c.runtime} gcc{build.gcc} abi={abi} host={bool(host)} {join_archs(c.archs) * _is_kernel(name)}"
+    )
+    if matches(name, build.release.torch_free):
+        return compiler
+    return f"{compiler} torch{c.torch} py{c.python} {build.trim}"
 
 
 def expected(build: Build, name: str, known: dict[str, FileCost]) -> tuple[float, int]:
@@ -104,19 +107,22 @@ class Estimate:
 
 
 def estimates(builds: Iterable[Build]) -> list[Estimate]:
-    paid: set[tuple[Path, str, str]] = set()
-    histories: dict[Path, dict[str, FileCost]] = {}
     results = []
-    for build in builds:
-        path = _file(build)
-        known = histories[path] = histories[path] if path in histories else history(build)
-        cold = cached = 0.0
-        for name, cost in _parts(build, known):
-            seconds, kind = cost.seconds * _passes(build, name), _kind(build, name)
-            cold += seconds
-            cached += 0 if kind in cost.cached_for or (path, name, kind) in paid else seconds
-            paid.add((path, name, kind))
-        results.append(Estimate(cold, cached))
+    for _, of_release in groupby(builds, key=lambda build: (build.recipe.name, build.release.version)):
+        paid: set[tuple[str, str]] = set()
+        parts: dict[tuple[int, ...], list[tuple[str, FileCost]]] = {}
+        for build in of_release:
+            if build.trim not in parts:
+                parts[build.trim] = _parts(build, history(build))
+            cold, cached, kinds = 0.0, 0.0, dict[tuple[bool, bool], str]()
+            for name, cost in parts[build.trim]:
+                like = _is_kernel(name), matches(name, build.release.torch_free)
+                kind = kinds[like] = kinds.get(like) or _kind(build, name)
+                seconds = cost.seconds * _passes(build, name)
+                cold += seconds
+                cached += 0 if kind in cost.cached_for or (name, kind) in paid else seconds
+                paid.add((name, kind))
+            results.append(Estimate(cold, cached))
     return results
 
 

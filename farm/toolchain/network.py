@@ -15,7 +15,14 @@ from farm.errors import BadInput
 _PROXIES = [
     name for base in ("http", "https", "all", "no") for name in (f"{base}_proxy", f"{base}_proxy".upper())
 ]
-_FOLDERS = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "NETRC", "RATTLER_AUTH_FILE")
+_FOLDERS = (
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_CONFIG_DIRS",
+    "NETRC",
+    "SSH_AUTH_SOCK",
+    "RATTLER_AUTH_FILE",
+)
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "GIT_SSL_CAINFO")
 # uv's other variables would change what is installed, or where.
 _UV = (
