@@ -20,7 +20,7 @@ from farm.compiler.driver import compile_wheel
 from farm.compiler.objects import ObjectCache
 from farm.compiler.workspace import Workspace
 from farm.folders import work_folder
-from farm.gate import contents, elf
+from farm.gate import contents
 from farm.gate.finish import finish
 from farm.toolchain import managed, tools
 from farm.toolchain.base import Toolchain
@@ -100,7 +100,7 @@ def machine_code(wheel: Path) -> dict[str, list[str]]:
     cuobjdump = tools.cuobjdump()
     with tempfile.TemporaryDirectory() as folder:
         contents.unpack(wheel, Path(folder))
-        (binary,) = elf.binaries(Path(folder))
+        (binary,) = contents.binaries(Path(folder))
         command: process.Command = [cuobjdump, "--dump-sass", "--gpu-architecture", "sm_90", binary.path]
         listing = process.output_of(
             command, doing="disassemble", env=process.clean_environment(cuobjdump.parent)

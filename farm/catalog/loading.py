@@ -3,16 +3,19 @@
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from farm.catalog.fields import Table
 from farm.catalog.model import Recipe
 from farm.errors import BadInput
 
 MAX_RECIPE_BYTES = 256 * 1024
 RECIPE_FILE = "recipe.toml"
+M = TypeVar("M", bound=Table)
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel ships the catalogue inside the package; a checkout has it at the top.
@@ -53,15 +56,19 @@ def _locate(wanted: str) -> Path:
 
 def load_recipe(path: Path) -> Recipe:
     file = path / RECIPE_FILE if path.is_dir() else path
+    recipe = load_table(Recipe, file)
+    recipe._folder = file.parent.resolve()
+    _check_files(recipe, file)
+    return recipe
+
+
+def load_table(model: type[M], file: Path) -> M:
     try:
-        recipe = Recipe.model_validate(_read(file))
+        return model.model_validate(_read(file))
     except ValidationError as invalid:
         # pydantic also calls a list too short when its only item was invalid.
         errors = [error for error in invalid.errors() if error["type"] != "too_short"] or invalid.errors()
         raise BadInput("\n".join(f"{file}: {_explain(error)}" for error in errors[:10])) from None
-    recipe._folder = file.parent.resolve()
-    _check_files(recipe, file)
-    return recipe
 
 
 def _read(file: Path) -> dict[str, object]:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
+from farm.binaries.device_code import Code
 from farm.client import knowledge
 from farm.client.advice import serves, suitable_torch
-from farm.client.device_code import Code
 from farm.client.finding import Finding
 from farm.client.versions import parse_requirements, parse_version
 from farm.combos import TORCH_BUILDS, Arch, Machine, Minor, join_archs

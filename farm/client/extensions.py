@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from farm.binaries.device_code import device_code
+from farm.binaries.elf import Library, NotALibrary
 from farm.client import knowledge
 from farm.client.checks import misfit_finding
-from farm.client.device_code import device_code
-from farm.client.elf import Library, NotALibrary
 from farm.client.finding import Finding
 from farm.client.symbols import Symbol
 from farm.client.versions import is_ours

@@ -2,35 +2,21 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import ValidationError
-
-from farm.catalog.fields import Table
-from farm.catalog.loading import CATALOGUE, RECIPE_FILE, _explain, _read, load_recipe
+from farm.catalog.loading import CATALOGUE, RECIPE_FILE, load_recipe, load_table
 from farm.client.rules import GeneralRules, PackageRules
-from farm.errors import BadInput
 
 RULES_FILE = "doctor.toml"
-T = TypeVar("T", bound=Table)
 
 
 def load_rules(folder: Path) -> PackageRules:
     """The rules in a recipe's folder; none if it has no such file. Raises BadInput for invalid ones."""
-    return _load(PackageRules, folder / RULES_FILE) if (folder / RULES_FILE).exists() else PackageRules()
-
-
-def _load(model: type[T], file: Path) -> T:
-    try:
-        return model.model_validate(_read(file))
-    except ValidationError as invalid:
-        errors = [error for error in invalid.errors() if error["type"] != "too_short"] or invalid.errors()
-        raise BadInput("\n".join(f"{file}: {_explain(error)}" for error in errors[:10])) from None
+    return load_table(PackageRules, folder / RULES_FILE) if (folder / RULES_FILE).exists() else PackageRules()
 
 
 @cache
 def general() -> GeneralRules:
-    return _load(GeneralRules, Path(__file__).with_name("rules.toml"))
+    return load_table(GeneralRules, Path(__file__).with_name("rules.toml"))
 
 
 @cache

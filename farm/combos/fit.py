@@ -10,7 +10,7 @@ from farm.combos.arch import Archs, join_archs
 from farm.combos.claims import Claims
 from farm.combos.facts import CUDAS
 from farm.combos.machine import Machine
-from farm.combos.tag import _manylinux
+from farm.combos.tag import manylinux_of
 from farm.combos.versions import Minor, Runtime
 
 # From the hardest thing to change about a machine to the easiest.
@@ -128,7 +128,7 @@ def python_misfits(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
 def _system(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
     if tag.platform in ("any", f"linux_{machine.machine}"):
         return
-    glibc, processor = _manylinux(tag.platform) or (None, tag.platform)
+    glibc, processor = manylinux_of(tag.platform) or (None, tag.platform)
     if not glibc or processor != machine.machine:
         yield Misfit("processor", processor, f"this machine is Linux on {machine.machine}")
     elif not machine.glibc:

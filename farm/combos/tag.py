@@ -64,7 +64,7 @@ class WheelName:
             raise BadInput(f"{filename!r} is not the name of a wheel: {error}") from None
         if not version.local:
             raise BadInput(f"{filename} has no tag in its version, such as +cu130sm90.torch2.11.")
-        platforms = [found for tag in tags if (found := _manylinux(tag.platform))]
+        platforms = [found for tag in tags if (found := manylinux_of(tag.platform))]
         pythons = {tag.interpreter for tag in tags if tag.abi == tag.interpreter}
         if not platforms or len(pythons) != 1:
             raise BadInput(f"{filename} is not a manylinux wheel for one version of CPython.")
@@ -107,7 +107,7 @@ class WheelName:
         return f"{self.stem}{build}-{self.compatibility}.whl"
 
 
-def _manylinux(platform: str) -> tuple[Minor, str] | None:
+def manylinux_of(platform: str) -> tuple[Minor, str] | None:
     if found := re.fullmatch(r"manylinux_(\d+)_(\d+)_(\w+)", platform):
         return Minor(int(found[1]), int(found[2])), found[3]
     legacy, _, machine = platform.partition("_")

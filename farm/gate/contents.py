@@ -3,11 +3,13 @@
 import base64
 import zipfile
 import zlib
+from contextlib import suppress
 from email.message import Message
 from email.parser import Parser
 from email.policy import Compat32
 from pathlib import Path
 
+from farm.binaries.elf import Library, NotALibrary
 from farm.errors import BadInput
 from farm.folders import file_digest
 
@@ -51,3 +53,16 @@ def record_fields(path: Path) -> tuple[str, str]:
     """A file's hash and size, as RECORD gives them."""
     checksum = base64.urlsafe_b64encode(bytes.fromhex(file_digest(path))).rstrip(b"=").decode()
     return f"sha256={checksum}", str(path.stat().st_size)
+
+
+def binaries(folder: Path) -> list[Library]:
+    """Every ELF file under the folder, whatever its name."""
+    found = []
+    for path in sorted(folder.rglob("*")):
+        with suppress(NotALibrary):
+            found.append(Library(path))
+    return found
+
+
+def is_relocatable(search_entry: str) -> bool:
+    return search_entry.startswith(("$ORIGIN", "${ORIGIN}"))

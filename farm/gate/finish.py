@@ -12,10 +12,11 @@ from packaging.requirements import Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
 from farm import process
+from farm.binaries.elf import Library
 from farm.catalog import Build
 from farm.combos import WheelName
 from farm.errors import FarmError
-from farm.gate import contents, elf
+from farm.gate import contents
 
 LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
 _EPOCH = (1980, 1, 1, 0, 0, 0)
@@ -29,7 +30,7 @@ def finish(raw: Path, build: Build, source: Path, folder: Path, companions: Sequ
     _add_licences(build, source, info)
     for companion in companions:
         _borrow_licences(companion, info)
-    for binary in elf.binaries(tree):
+    for binary in contents.binaries(tree):
         _set_search_path(binary, tree, build)
     return retag(tree, build.wheel, build, folder)
 
@@ -114,11 +115,11 @@ def _runtime_package(build: Build) -> list[str]:
     return [torch.runtime_package] if torch and torch.runtime_package and not build.host else []
 
 
-def _set_search_path(binary: elf.Binary, tree: Path, build: Build) -> None:
-    path = [entry for entry in binary.search_path if elf.is_relocatable(entry)]
+def _set_search_path(binary: Library, tree: Path, build: Build) -> None:
+    path = [entry for entry in binary.search_path if contents.is_relocatable(entry)]
     if _runtime_package(build) and any(name.startswith("libcudart.") for name in binary.needed):
         path.append(f"$ORIGIN/{os.path.relpath(tree / 'nvidia/cuda_runtime/lib', binary.path.parent)}")
-    if tuple(path) != binary.search_path:
+    if path != binary.search_path:
         for change in (["--remove-rpath"], *([["--set-rpath", ":".join(path)]] if path else [])):
             command: process.Command = [process.own_program("patchelf"), *change, binary.path]
             process.output_of(command, doing=f"set the RPATH of {binary.path.name}")

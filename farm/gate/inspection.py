@@ -10,10 +10,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from farm import process
-from farm.client.device_code import device_code as read_device_code
-from farm.client.elf import Library
+from farm.binaries.device_code import device_code as read_device_code
 from farm.combos import Arch, Minor
-from farm.gate import contents, elf
+from farm.gate import contents
 from farm.gate.finish import LICENCE_NAMES
 from farm.gate.subject import Subject
 
@@ -68,7 +67,9 @@ def licence(subject: Subject) -> str:
 
 
 def bundled(subject: Subject) -> str:
-    names = {name for binary in subject.binaries for name in (binary.path.name, binary.soname) if name}
+    names = {path.name for path in subject.tree.rglob("*.so*")} | {
+        each.soname or "" for each in subject.binaries
+    }
     theirs = sorted(
         name for name in names if any(fnmatch(name, p) for p in _WITH_TORCH + _LIBRARIES["driver"])
     )
@@ -79,7 +80,7 @@ def bundled(subject: Subject) -> str:
 
 def search_paths(subject: Subject) -> str:
     for binary in subject.binaries:
-        if fixed := [entry for entry in binary.search_path if not elf.is_relocatable(entry)]:
+        if fixed := [entry for entry in binary.search_path if not contents.is_relocatable(entry)]:
             raise Flaw(f"{binary.path.name} has {':'.join(fixed)!r} in its RPATH.")
     return "no build path"
 
@@ -124,9 +125,10 @@ def device_code(subject: Subject, cuobjdump: Callable[[], Path]) -> dict[str, se
     """The targets in each binary: `sm90`, `sm90a`, `ptx90` or `gfx90a`."""
     found = {}
     for binary in subject.binaries:
-        if (library := Library(binary.path)).section(".hip_fatbin"):
-            found[binary.path.name] = {str(code) for code in read_device_code(library)}
-    for binary in filter(lambda binary: binary.has_cuda_code, subject.binaries):
+        if binary.section(".hip_fatbin"):
+            found[binary.path.name] = {str(code) for code in read_device_code(binary)}
+        if not (binary.section(".nv_fatbin") or binary.section("__nv_relfatbin")):
+            continue
         command: process.Command = [cuobjdump(), "--list-elf", "--list-ptx", "--all-fatbin", binary.path]
         listing = process.run(command, env=process.clean_environment()).output
         targets = re.findall(r"^(ELF|PTX) file .*\.sm_(\d+[af]?)\.(?:cubin|ptx)$", listing, re.MULTILINE)

@@ -9,10 +9,11 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from farm.binaries.elf import Library
 from farm.catalog import Release
 from farm.combos import Combination, Minor, WheelName
 from farm.errors import BadInput
-from farm.gate import contents, elf
+from farm.gate import contents
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class Subject:
         return contents.read_headers(self.info / "METADATA")
 
     @cached_property
-    def binaries(self) -> list[elf.Binary]:
-        return elf.binaries(self.tree)
+    def binaries(self) -> list[Library]:
+        return contents.binaries(self.tree)
 
     @cached_property
     def _requirements(self) -> list[Requirement]:

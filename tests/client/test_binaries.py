@@ -12,8 +12,8 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.client.device_code import Code, device_code
-from farm.client.elf import Library, NotALibrary
+from farm.binaries.device_code import Code, device_code
+from farm.binaries.elf import Library, NotALibrary
 from farm.client.symbols import Symbol
 from farm.combos import Arch
 from farm.toolchain import tools

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import zstandard
 
-from farm.client.elf import Library
+from farm.binaries.elf import Library
 from farm.combos import Arch
 from farm.errors import BadInput
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from farm.combos import Minor
 
-_DT_NEEDED = 1
+_DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
 _STB_GLOBAL = 1
 
 
@@ -60,9 +60,21 @@ class Library:
         table = self.section(section)
         return struct.iter_unpack(layout, table[: len(table) - len(table) % struct.calcsize(layout)])
 
+    def _dynamic(self, *tags: int) -> list[str]:
+        return [self._name(value) for tag, value in self._rows(".dynamic", "<QQ") if tag in tags]
+
     @cached_property
     def needed(self) -> list[str]:
-        return [self._name(value) for tag, value in self._rows(".dynamic", "<QQ") if tag == _DT_NEEDED]
+        return self._dynamic(_DT_NEEDED)
+
+    @property
+    def soname(self) -> str | None:
+        return next(iter(self._dynamic(_DT_SONAME)), None)
+
+    @property
+    def search_path(self) -> list[str]:
+        """RPATH and RUNPATH."""
+        return [entry for value in self._dynamic(_DT_RPATH, _DT_RUNPATH) for entry in value.split(":")]
 
     @cached_property
     def undefined(self) -> list[str]:

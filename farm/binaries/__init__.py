@@ -1,0 +1,1 @@
+"""Compiled libraries, read with no toolkit."""
