@@ -1,7 +1,6 @@
 """A cold build beside upstream's own `pip wheel --no-build-isolation`, on a sample of files.
 
-    python -m benchmarks.cold dropout-layer-norm
-    taskset -c 0 python -m benchmarks.cold flash-attn      (one kernel file, so one core)
+    python -m benchmarks.cold dropout-layer-norm|flash-attn
 
 All sides have the same cores, compilers, torch and files. Also compares machine code and size.
 """
@@ -43,7 +42,7 @@ SAMPLES = {
         {"default": Side(without=(70,)), "restricted": Side(without=(70, 80))},
     ),
     "flash-attn": (
-        ["flash_fwd_hdim64_fp16_causal_sm80.cu"],
+        ["flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim64_bf16_causal_sm80.cu"],
         {"default": Side(), "restricted": Side(env={"FLASH_ATTN_CUDA_ARCHS": "90", "MAX_JOBS": str(CORES)})},
     ),
 }
