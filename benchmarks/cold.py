@@ -12,6 +12,8 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import psutil
+
 from benchmarks.sampling import Occupancy, Timing, build_of, prepare_sample, timed
 from farm import process
 from farm.catalog import Build
@@ -48,6 +50,11 @@ SAMPLES = {
 }
 
 
+def touch_memory() -> None:
+    """A virtual machine may have given idle memory back. No side is to pay for fetching it again."""
+    _ = b"x" * min(int(psutil.virtual_memory().available * 0.7), 16 * 1024**3)
+
+
 def upstream(
     build: Build, toolchain: Toolchain, files: list[str], side: Side, folder: Path
 ) -> tuple[Timing, Path]:
@@ -74,6 +81,7 @@ def upstream(
     env |= {"CUDA_HOME": str(home), "CC": str(compilers.cc), "CXX": str(compilers.cxx)}
     env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(map(str, headers))
     pip = ["-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"]
+    touch_memory()
     with timed() as timing:
         command: process.Command = [toolchain.environment.python, *pip, "-w", folder, script.parent]
         process.output_of(command, doing="run upstream's build", env=env)
@@ -83,6 +91,7 @@ def upstream(
 def ours(build: Build, toolchain: Toolchain, files: list[str], folder: Path) -> tuple[Timing, Path]:
     os.environ["WHEELFARM_OBJECTS"] = str(folder / "objects")
     objects, occupancy = ObjectCache(tools.ccache()), Occupancy()
+    touch_memory()
     with timed() as timing, work_folder() as work:
         prepare_sample(build, work / "src", files)
         compiled = compile_wheel(
