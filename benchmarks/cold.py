@@ -52,7 +52,9 @@ SAMPLES = {
 
 def touch_memory() -> None:
     """A virtual machine may have given idle memory back. No side is to pay for fetching it again."""
-    _ = b"x" * min(int(psutil.virtual_memory().available * 0.7), 16 * 1024**3)
+    size = min(int(psutil.virtual_memory().available * 0.7), 16 * 1024**3)
+    # In a child, since every compiler would inherit this process's peak as its own.
+    process.run([sys.executable, "-c", f"b'x' * {size}"])
 
 
 def upstream(
