@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
-from farm.cli.output import result, say
+from farm.cli.output import result, say, statuses
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
@@ -43,9 +43,7 @@ def build(
     planned = planning.plan(recipes, selection, opened)
     outcomes = running.build_all(planned, opened, jobs, use_cache=not no_cache)
     rows = [outcome.row for outcome in outcomes]
-    result(
-        "\n".join(f"{row['status']:8} {row['filename']}" for row in rows), {"builds": rows}, as_json=as_json
-    )
+    statuses("builds", rows, as_json=as_json)
     raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
-from farm.cli.output import result, say
+from farm.cli.output import result, say, statuses
 from farm.errors import BadInput, FarmError
 
 if TYPE_CHECKING:
@@ -103,7 +103,5 @@ def publish(
             say(str(error))
             rows.append({"filename": wheel.name, "status": "refused", "reason": str(error)})
             exit_status = max(exit_status, error.exit_status)
-    result(
-        "\n".join(f"{row['status']:8} {row['filename']}" for row in rows), {"wheels": rows}, as_json=as_json
-    )
+    statuses("wheels", rows, as_json=as_json)
     raise typer.Exit(exit_status)
