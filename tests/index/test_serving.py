@@ -193,7 +193,7 @@ def test_the_command_prints_its_address_and_ends_cleanly(sample, ending):
         command, env=environment, stdout=subprocess.PIPE, preexec_fn=as_in_a_terminal
     ) as child:
         try:
-            url = json.loads(b"".join(child.stdout.readline() for _ in range(3)))["url"] + PAGE
+            url = json.loads(child.stdout.readline())["url"] + PAGE
             assert [httpx.get(url, auth=auth).status_code for auth in (None, ("", "t"))] == [401, 200]
         finally:
             child.send_signal(ending)
