@@ -23,7 +23,7 @@ from farm.compiler.workspace import Workspace
 from farm.folders import work_folder
 from farm.gate import contents
 from farm.gate.finish import finish
-from farm.toolchain import managed, tools
+from farm.toolchain import managed, sandbox, tools
 from farm.toolchain.base import Toolchain
 
 CORES = len(os.sched_getaffinity(0))
@@ -97,7 +97,11 @@ def ours(build: Build, toolchain: Toolchain, files: list[str], folder: Path) -> 
     with timed() as timing, work_folder() as work:
         prepare_sample(build, work / "src", files)
         compiled = compile_wheel(
-            build, Workspace(work, toolchain), folder / "log", objects=objects, watch=occupancy
+            build,
+            Workspace(work, toolchain, sandbox.find()),
+            folder / "log",
+            objects=objects,
+            watch=occupancy,
         )
         wheel = finish(compiled.wheel, build, work / "src", folder)
     print(*re.findall(r"(?m)^wheelfarm: (\S+: .* MiB)$", (folder / "log").read_text()), sep="\n")

@@ -7,6 +7,10 @@ class FarmError(Exception):
     exit_status = 1
 
 
+class Faulty(FarmError):
+    """The source or the recipe is at fault, so trying again would give the same."""
+
+
 class BadInput(FarmError, ValueError):
     """An option, recipe or file that cannot be understood."""
 

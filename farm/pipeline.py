@@ -1,25 +1,29 @@
-"""The steps of one build, in order."""
+"""The steps of one build, in order. `build` runs them in its own process, and a farm's workers in theirs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from farm.catalog import Build
 from farm.compiler import container, source
-from farm.compiler.driver import compile_wheel
-from farm.compiler.objects import object_cache
-from farm.compiler.schedule import Progress
+from farm.compiler.driver import Watch, compile_files, compile_wheel
+from farm.compiler.jobs import Tally
+from farm.compiler.objects import ObjectCache, object_cache
+from farm.compiler.shared import SharedCache
 from farm.compiler.workspace import Workspace
-from farm.errors import FarmError, Refused
+from farm.errors import FarmError, Faulty, Refused
 from farm.folders import new_log, work_folder
+from farm.gate.attest import Making
 from farm.gate.companions import retag_companions
 from farm.gate.finish import finish
-from farm.gate.publish import publish
+from farm.gate.publish import publish, record_gpu_run
 from farm.gate.verify import verify
-from farm.store import Conflict, Origin, Record, Store
-from farm.toolchain import tools
+from farm.store import Conflict, Origin, Record, Store, layout
+from farm.store.copying import fetch
+from farm.store.record import now
+from farm.toolchain import sandbox, tools
 from farm.toolchain.provision import Venue, toolchain_for
 
 
@@ -28,18 +32,22 @@ class Settings:
     jobs: int | None = None
     use_cache: bool = True
     tell: Callable[[str], None] = lambda step: None
-    watch: Callable[[Progress], None] = lambda progress: None
+    watch: Watch = lambda progress: None
+    shared: SharedCache | None = None
+    untrusted: bool = False
+    """Then a sandbox is a must, and the objects go into a cache that no other build reads."""
+
+    def objects(self, build: Build) -> ObjectCache | None:
+        if not self.use_cache:
+            return None
+        return object_cache(bool(build.host), self.tell, self.shared, untrusted=self.untrusted)
 
 
 def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
     """Build, prove and publish, unless the store has the wheel. A failure is recorded there too."""
-    if build.refusal:
-        raise Refused(build.refusal)
-    if record := store.record(build.filename):
-        return record
     log = new_log(build.filename)
     try:
-        record = _steps(build, store, settings, log)
+        record = make_wheel(build, store, settings, log)
     except Refused:
         log.unlink()
         raise
@@ -52,41 +60,82 @@ def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
     return record
 
 
-def _steps(build: Build, store: Store, settings: Settings, log: Path) -> Record:
-    began, on_host = time.monotonic(), bool(build.host)
+def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Record:
+    if build.refusal:
+        raise Refused(build.refusal)
+    if record := store.record(build.filename):
+        return record
+    began, started = time.monotonic(), now()
     digests = {"source_digest": build.source_digest, "recipe_digest": build.recipe_digest}
+    if build.image and (settings.untrusted or settings.shared):
+        raise Refused("--untrusted and --shared-cache do not go with --toolchain container.")
     engine = container.find_engine() if build.image else None
-    with work_folder() as work:
-        settings.tell("fetching the source")
-        source.prepare(build, work / "src")
-        companions = retag_companions(build, work)
-
-        settings.tell("providing the toolchain")
+    with work_folder() as ours:
+        theirs = _fetch(build, ours, settings)
+        companions = retag_companions(build, ours)
         if engine:
-            compile_it = partial(container.compile_wheel, engine, build, work)
+            compile_it, confined_by = partial(container.compile_wheel, engine, build, theirs), "container"
         else:
-            compile_it = partial(compile_wheel, build, Workspace(work, toolchain_for(build)))
+            workspace = _workspace(build, theirs, settings)
+            compile_it, confined_by = partial(compile_wheel, build, workspace), workspace.sandbox.verdict
         if build.combination.runtime.kind == "cuda":
-            tools.cuobjdump(host=on_host)  # the gate needs it: fail before the compile, not after
-        objects = object_cache(on_host, settings.tell) if settings.use_cache else None
+            tools.cuobjdump(host=bool(build.host))  # the gate needs it: fail before the compile, not after
 
         settings.tell("compiling")
-        compiled = compile_it(log, objects=objects, jobs=settings.jobs, watch=settings.watch)
+        compiled = compile_it(log, objects=settings.objects(build), jobs=settings.jobs, watch=settings.watch)
 
         settings.tell("proving")
-        wheel = finish(compiled.wheel, build, work / "src", work, companions)
+        wheel = finish(compiled.wheel, build, theirs / "src", ours, companions)
         verdict = verify(wheel, build.recipe, Venue.of(build))
 
-        effort = compiled.effort.model_copy(update={"wall_seconds": round(time.monotonic() - began, 1)})
+        settings.tell("publishing")
         origin = Origin(
             source=source.describe(build.release.source),
             toolchain=compiled.toolchain,
-            effort=effort,
+            sandbox=confined_by,
+            effort=compiled.effort.model_copy(update={"wall_seconds": round(time.monotonic() - began, 1)}),
             **digests,
         )
         try:
-            return publish(wheel, verdict, store, origin, log)[0]
+            return publish(wheel, verdict, store, Making(build, origin, compiled.parts, started), log)[0]
         except Conflict:
             if winner := store.record(build.filename):  # the same build, finished elsewhere first
                 return winner
             raise
+
+
+def compile_share(build: Build, files: Iterable[str], settings: Settings, log: Path) -> Tally:
+    """Put these files' objects into the cache. Given none, list all files and whether it has them."""
+    with work_folder() as ours:
+        workspace = _workspace(build, _fetch(build, ours, settings), settings)
+        settings.tell("compiling")
+        objects, jobs, watch = settings.objects(build), settings.jobs, settings.watch
+        return compile_files(build, workspace, log, frozenset(files), objects=objects, jobs=jobs, watch=watch)
+
+
+def check_on_gpu(build: Build, store: Store, venue: Venue | None = None) -> None:
+    """Add GPU evidence to a published wheel."""
+    with work_folder() as folder:
+        for name in (*map(str, build.companions), build.filename):
+            if not (record := store.record(name)):
+                raise FarmError(f"{name} is not in the store at {store.location}.")
+            fetch(store.objects, layout.wheel(name, record.sha256), record.sha256, folder / name)
+        verdict = verify(folder / build.filename, build.recipe, venue or Venue.of(build), gpu=True)
+        if not record_gpu_run(folder / build.filename, verdict, store):
+            raise Faulty(f"The GPU checks were not reached:\n{verdict.complaint}")
+
+
+def _fetch(build: Build, ours: Path, settings: Settings) -> Path:
+    """The only folder that upstream's script can write in."""
+    if settings.untrusted:
+        sandbox.find(on_host=bool(build.host), required=True)
+        source.require_self_contained(build.recipe)
+    settings.tell("fetching the source")
+    (theirs := ours / "build").mkdir()
+    source.prepare(build, theirs / "src")
+    return theirs
+
+
+def _workspace(build: Build, folder: Path, settings: Settings) -> Workspace:
+    settings.tell("providing the toolchain")
+    return Workspace(folder, toolchain_for(build), sandbox.find(on_host=bool(build.host)))

@@ -1,10 +1,11 @@
 """Which builds are wanted, and where each stands in a store. Nothing is downloaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from farm.catalog import Build, Recipe, Selection, clashes, expand
+from farm.errors import Refused
 from farm.store import Record, Store
 
 Status = Literal["built", "missing", "stale", "refused"]
@@ -21,12 +22,17 @@ def plan(recipes: Sequence[Recipe], selection: Selection, store: Store | None) -
     """Without a store, whatever can be built is missing."""
     builds = [build for recipe in recipes for build in expand(recipe, selection)]
     # A clash in the matrix stands even when only one side of it is chosen.
-    whole = replace(selection, runtime=(), torch=(), python=(), archs=())
+    whole = selection.of_any_combination
     others = [] if selection == whole else [build for recipe in recipes for build in expand(recipe, whole)]
     clashing = clashes([*builds, *others])
     names = {recipe.name for recipe in recipes}
     records = {record.filename: record for name in names for record in (store.records(name) if store else ())}
     return [standing(build, records.get(build.filename), clashing.get(build.filename)) for build in builds]
+
+
+def require_no_refusals(planned: Sequence[Planned]) -> None:
+    if refusals := [item.reason for item in planned if item.status == "refused"]:
+        raise Refused("\n\n".join(dict.fromkeys(refusals)))
 
 
 def standing(build: Build, record: Record | None, clash: str | None = None) -> Planned:

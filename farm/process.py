@@ -51,10 +51,12 @@ def run(
     log: IO[bytes] | None = None,
     timeout: float | None = None,
     started: Callable[[int], None] | None = None,
+    stop: threading.Event | None = None,
 ) -> Finished:
     """Run to the end and leave no descendant. Output goes to `log`, or else into the result.
 
     `started` is told the process id, which `kill` takes.
+    Setting `stop` ends the program, and its end sets `stop`.
     """
     with tempfile.TemporaryFile() as captured:
         child = subprocess.Popen(
@@ -66,23 +68,24 @@ def run(
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        expired = threading.Event()
+        expired, over = threading.Event(), stop or threading.Event()
 
-        def expire() -> None:
-            expired.set()
-            kill(child.pid)
+        def watch() -> None:
+            if not over.wait(timeout):
+                expired.set()
+            if child.returncode is None:
+                kill(child.pid)
 
-        timer = threading.Timer(timeout or 0, expire)
         with child:
             try:
-                if timeout:
-                    timer.start()
+                if timeout or stop:
+                    threading.Thread(target=watch, daemon=True).start()
                 if started:
                     started(child.pid)
                 _, status, usage = os.wait4(child.pid, 0)
                 child.returncode = os.waitstatus_to_exitcode(status)
             finally:
-                timer.cancel()
+                over.set()
                 kill(child.pid)
         captured.seek(0)
         output = captured.read().decode(errors="replace")

@@ -44,6 +44,9 @@ def _why_not(choice: Choice, yanked: Wheel | None) -> dict[str, Any]:
     if not build:
         reason = f"No wheel of {package.name} was published for this, and the index has no recipe for it."
         return said | {"status": "never-built", "reason": reason}
+    if build.filename in package.published:
+        reason = f"{build.label} is built, and will be listed once it has passed its checks on a GPU."
+        return said | {"status": "never-built", "reason": reason, "build_command": None, "recipe_row": None}
     if failure := package.failure(build.filename):
         return said | {"status": "failed", "reason": failure.reason, "log": log_url(failure.log)}
     where = "is not in the recipe's matrix" if said["recipe_row"] else "is in the recipe's matrix"

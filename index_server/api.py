@@ -67,6 +67,7 @@ def wheel_details(library: Library, wheel: Wheel, record: Record | None, root_ur
         "record_available": record is not None,
         "proof": stored.get("proof"),
         "origin": stored.get("origin"),
+        "attachments": {kind: f"files/{wheel.path}.{kind}.json" for kind in stored.get("attachments", ())},
         "log": log_url(stored.get("log")),
         "events": [
             _event(event) for event in library.package(wheel.name).events.get(wheel.entry.filename, ())

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from farm.errors import BadInput
 from farm.store import Damaged, Unavailable
 from index_server.addresses import root_url
+from index_server.builds import Builds
 from index_server.documents import TEXT, Document
 from index_server.downloads import Downloads
 from index_server.front import Counts, Front
@@ -44,7 +45,7 @@ def create_app(watcher: Watcher, settings: Settings) -> Front:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     private, counts = settings.token is not None, Counts()
     downloads = Downloads(watcher, redirect=settings.redirect, private=private)
-    app.state.service = Service(watcher, downloads, counts, settings.url, private)
+    app.state.service = Service(watcher, downloads, Builds(watcher), counts, settings.url, private)
     app.include_router(router)
     for kind in (Unknown, BadInput, Unavailable, Damaged, HTTPException):
         app.add_exception_handler(kind, _explain)

@@ -56,15 +56,21 @@ class Downloads:
         entry = wheel.entry
         return await self._text(request, layout.metadata(entry.filename, entry.sha256), entry.metadata_sha256)
 
+    async def attachment(self, request: Request, wheel: Wheel, kind: str) -> Response:
+        record = await self.ask_store(lambda: self._watcher.store.record(wheel.entry.filename))
+        if not record or not (sha256 := record.attachments.get(kind)):
+            raise Unknown("This wheel has no such document.")
+        return await self._text(request, layout.attachment(sha256), sha256, "application/json")
+
     async def log(self, request: Request, sha256: str) -> Response:
         if not re.fullmatch("[0-9a-f]{64}", sha256):
             raise Unknown("This index has no such log.")
         return await self._text(request, layout.log(sha256), sha256)
 
-    async def _text(self, request: Request, key: str, sha256: str) -> Response:
+    async def _text(self, request: Request, key: str, sha256: str, content_type: str = TEXT) -> Response:
         if (size := await self.ask_store(lambda: self._objects.size(key))) is None:
             raise Unknown("This index has no such file.")
-        return await self._send(request, File(key, sha256, size, TEXT))
+        return await self._send(request, File(key, sha256, size, content_type))
 
     async def _send(self, request: Request, file: File) -> Response:
         headers = {"etag": file.etag, "cache-control": self._caching, "accept-ranges": "bytes", **SAFETY}

@@ -110,6 +110,9 @@ class _Tree:
             os.utime(path, (published, published))
         record = self._store.record(entry.filename)
         self.copy_log(record.log if record else None)
+        for kind, sha256 in record.attachments.items() if record else ():
+            if not (beside := path.with_name(f"{path.name}.{kind}.json")).exists():
+                self._copy(layout.attachment(sha256), sha256, beside)
         return record
 
     def copy_log(self, sha256: str | None) -> None:

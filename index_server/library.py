@@ -92,7 +92,11 @@ def _pythons(interpreter: str, abi: str) -> tuple[Minor, ...]:
 class Package:
     def __init__(self, name: str, project: Project | None, recipe: Recipe | None) -> None:
         self.name, self.project, self.recipe = name, project, recipe
-        self.entries, self.events = project or ({}, {})
+        self.published, self.events = project or ({}, {})
+        held = any(entry.held for entry in self.published.values())
+        self.entries = (
+            {name: each for name, each in self.published.items() if not each.held} if held else self.published
+        )
 
     @cached_property
     def wheels(self) -> list[Wheel]:
@@ -135,7 +139,7 @@ class Package:
 
     def failure(self, filename: str) -> Event | None:
         """The last failure of a build that has not succeeded since."""
-        events = () if filename in self.entries else self.events.get(filename, ())
+        events = () if filename in self.published else self.events.get(filename, ())
         return next((event for event in reversed(events) if event.kind == "failure"), None)
 
 

@@ -28,7 +28,7 @@ class Site:
     """Where users reach the index, for the commands that they copy. Links are relative."""
     needs_token: bool = False
     is_static: bool = False
-    """An exported tree has no picker and no search."""
+    """An exported tree has no picker, no search and no builds page."""
 
     @property
     def host(self) -> str | None:
@@ -50,6 +50,9 @@ class Site:
 
     def search(self, library: Library, query: str) -> Document:
         return self._render("search.html", 0, api.search(library, query))
+
+    def builds(self, overview: dict[str, Any]) -> Document:
+        return self._render("builds.html", 1, overview)
 
     def error(self, message: str, status: int, depth: int) -> Document:
         return self._render("error.html", depth, {"message": message, "status": status}, status)

@@ -15,6 +15,7 @@ from farm.store import Damaged, Record, Unavailable, layout
 from index_server import api, simple, status
 from index_server.addresses import forwarded_root
 from index_server.answer import answer
+from index_server.builds import Builds
 from index_server.choice import Choice
 from index_server.documents import Document
 from index_server.downloads import Downloads
@@ -29,6 +30,7 @@ from index_server.watcher import Watcher
 class Service:
     watcher: Watcher
     downloads: Downloads
+    builds: Builds
     counts: Counts
     url: str | None
     needs_token: bool
@@ -83,6 +85,9 @@ def project(request: Request, name: str, library: Known) -> Response:
 
 @get("/files/{name}/{filename}")
 async def file(request: Request, name: str, filename: str, library: Known, index: Index) -> Response:
+    wheel, _, kind = filename.removesuffix(".json").rpartition(".")
+    if filename.endswith(".json"):
+        return await index.downloads.attachment(request, library.wheel(name, wheel), kind)
     send = index.downloads.metadata if filename.endswith(".metadata") else index.downloads.wheel
     return await send(request, library.wheel(name, filename.removesuffix(".metadata")))
 
@@ -124,6 +129,16 @@ def api_search(library: Known, q: str = "") -> Response:
     return Document.json(api.search(library, q))
 
 
+@get("/api/v1/builds")
+async def api_builds(index: Index) -> Response:
+    return Document.json(await index.downloads.ask_store(index.builds.read))
+
+
+@get("/builds/")
+async def builds_page(index: Index, site: Pages) -> Response:
+    return site.builds(await index.downloads.ask_store(index.builds.read))
+
+
 @get("/")
 def home(request: Request, library: Known, site: Pages) -> Response:
     return site.home(library, request.query_params)
@@ -161,6 +176,7 @@ async def metrics(index: Index) -> Response:
     return Response(status.metrics(index.watcher, index.counts), media_type="text/plain; version=0.0.4")
 
 
+@get("/builds")
 @get("/simple")
 @get("/simple/{name}")
 @get("/whl/{channel}")

@@ -29,6 +29,10 @@ class Selection:
     container: str | None = None
     stand_in: bool = False
 
+    @property
+    def of_any_combination(self) -> "Selection":
+        return replace(self, runtime=(), torch=(), python=(), archs=())
+
     def points(self) -> Iterator[dict[str, Any]]:
         chosen = [axis for axis in AXES if getattr(self, axis)]
         for values in product(*(getattr(self, axis) for axis in chosen)):

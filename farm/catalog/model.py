@@ -115,6 +115,7 @@ class Recipe(Table):
     summary: str
     license: str = Field(min_length=1)
     homepage: str | None = None
+    follow: f.Range | None = None
     release: Many[Release] = Field(min_length=1)
 
     _folder: Path = PrivateAttr()

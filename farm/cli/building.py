@@ -30,18 +30,22 @@ def build(
     stand_in: o.StandIn = False,
     jobs: o.Jobs = None,
     no_cache: o.NoCache = False,
+    shared_cache: Annotated[
+        bool, o.option("shared-cache", "Also use the store's object cache, as workers do.")
+    ] = False,
+    untrusted: o.Untrusted = False,
     store: o.StoreLocation = None,
     as_json: o.Json = False,
 ) -> None:
     """Build, prove and publish the wheels that the store lacks."""
     from farm import planning
     from farm.cli import choosing, running
-    from farm.store import open_store
 
-    recipes, opened = choosing.recipes(names), open_store(store)
+    recipes = choosing.recipes(names)
+    opened, settings = running.destination(store, jobs, not no_cache, shared_cache, untrusted)
     selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in)
     planned = planning.plan(recipes, selection, opened)
-    outcomes = running.build_all(planned, opened, jobs, use_cache=not no_cache)
+    outcomes = running.build_all(planned, opened, settings)
     rows = [outcome.row for outcome in outcomes]
     statuses("builds", rows, as_json=as_json)
     raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
@@ -67,7 +71,7 @@ def up(
 ) -> None:
     """Build what this machine needs (by default the quickest recipe), serve it and print the pip line."""
     import index_server
-    from farm import local, planning
+    from farm import local, pipeline, planning
     from farm.catalog import expand
     from farm.cli import choosing, running
     from farm.store import open_store
@@ -79,7 +83,7 @@ def up(
     wanted = {build.filename for recipe in recipes for build in local.newest(expand(recipe, selection))}
     planned = [item for item in planning.plan(recipes, selection, opened) if item.build.filename in wanted]
     running.require_free_port(host, port)
-    outcomes = running.build_all(planned, opened, jobs, use_cache=True)
+    outcomes = running.build_all(planned, opened, pipeline.Settings(jobs))
     if failed := [outcome for outcome in outcomes if not outcome.record]:
         raise FarmError(f"Nothing is served, since {failed[0].planned.build.label} was not built.")
 

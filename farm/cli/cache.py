@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
-from farm.cli.output import result, size
+from farm.cli.output import result
+from farm.units import size
 
 if TYPE_CHECKING:
     from farm.compiler.objects import ObjectCache

@@ -10,6 +10,8 @@ from farm.catalog import Host, Recipe, Selection, catalogue, find_recipe
 from farm.cli.options import Kind
 from farm.combos import Runtime, parse_archs, parse_python, parse_torch
 from farm.errors import BadInput
+from farm.planning import Planned, plan
+from farm.store import Store
 
 T = TypeVar("T")
 Words = Sequence[str] | None
@@ -44,6 +46,16 @@ def selection(
         stand_in=stand_in,
     )
     return local.on_host(chosen, _host(interpreter, chosen, recipes)) if toolchain is Kind.host else chosen
+
+
+def planned(
+    recipes: Sequence[Recipe], chosen: Selection, store: Store | None, changed_since: str | None
+) -> list[Planned]:
+    if changed_since is None:
+        return plan(recipes, chosen, store)
+    from farm.changes import plan_changes
+
+    return plan_changes(recipes, chosen, store, changed_since)
 
 
 def _host(python: Path | None, chosen: Selection, recipes: Sequence[Recipe]) -> Host:

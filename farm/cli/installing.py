@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from farm.cli.options import Kind
-from farm.cli.output import result, say, size
+from farm.cli.output import result, say
 from farm.client import building, installer, report
 from farm.client.advice import Advisor
 from farm.client.choice import Choice
@@ -23,6 +23,7 @@ from farm.errors import BadInput, FarmError, Refused
 from farm.store import layout, open_store
 from farm.store.copying import fetch
 from farm.toolchain.probe import find_python
+from farm.units import size
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Builder:
     dry_run: bool
 
     def build(self, target: Target, variants: Variants, want: Want) -> list[Offer]:
-        from farm import planning
+        from farm import pipeline, planning
         from farm.cli import running
 
         assert target.python
@@ -58,7 +59,7 @@ class Builder:
             ]
         store = open_store(self.store)
         planned = planning.standing(build, store.record(build.filename))
-        (outcome,) = running.build_all([planned], store, self.jobs, use_cache=True)
+        (outcome,) = running.build_all([planned], store, pipeline.Settings(self.jobs))
         if not outcome.record:
             raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
         entries = [entry for entry in store.ledger().entries() if entry.filename in building.filenames(build)]

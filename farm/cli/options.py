@@ -56,4 +56,12 @@ StandIn = Annotated[
 Jobs = Annotated[
     int | None, option("jobs", "Compilers at once, memory allowing. Default: free cores.", "N", min=1)
 ]
+ChangedSince = Annotated[
+    str | None,
+    option("changed-since", "Only the builds that are new or changed since this git commit.", "REF"),
+]
+Untrusted = Annotated[
+    bool,
+    option("untrusted", "For a stranger's recipe: insist on the sandbox, and use a cache and a store apart."),
+]
 NoCache = Annotated[bool, option("no-cache", "Neither read nor fill the object cache.")]

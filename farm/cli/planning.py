@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from farm.cli import options as o
-from farm.cli.output import duration, result
+from farm.cli.output import result
 from farm.errors import BadInput, Refused
+from farm.units import duration
 
 commands = typer.Typer()
 
@@ -68,18 +69,19 @@ def plan(
     arch: o.Arch = None,
     trim: o.Trim = None,
     toolchain: o.ToolchainKind = o.Kind.managed,
+    changed_since: o.ChangedSince = None,
     store: o.StoreLocation = None,
+    markdown: Annotated[bool, o.option("markdown", "Print a summary for a pull request.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """List each build: built, missing, stale or refused, why, and what it will cost."""
-    from farm import planning
     from farm.cli import choosing
     from farm.compiler import costs
     from farm.store import open_store
 
     recipes = choosing.recipes(names)
     selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes)
-    planned = planning.plan(recipes, selection, open_store(store))
+    planned = choosing.planned(recipes, selection, open_store(store), changed_since)
     estimates = costs.estimates(item.build for item in planned if item.status == "missing")
     total = costs.Estimate(sum(e.cold for e in estimates), sum(e.cached for e in estimates))
     rows, lines, remaining = [], [], iter(estimates)
@@ -94,11 +96,20 @@ def plan(
         if item.status in ("refused", "stale"):
             lines += [f"{'':8} {line}" for line in item.reason.splitlines()]
     counts = Counter(item.status for item in planned)
-    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
+    summary = (
+        ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
+        if counts
+        else "Nothing to build."
+    )
     if estimates:
         summary += (
             f" Estimated CPU time: {duration(total.cached)} with the cache, {duration(total.cold)} without."
         )
-    result("\n".join([*lines, summary]), {"builds": rows, "cpu_hours": total.hours}, as_json=as_json)
+    text = "\n".join([*lines, summary])
+    if markdown:
+        from farm.hosted import summary as for_pull_request
+
+        text = for_pull_request.summary(planned)
+    result(text, {"builds": rows, "cpu_hours": total.hours}, as_json=as_json)
     if counts["refused"]:
         raise typer.Exit(Refused.exit_status)

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from farm.cli.output import duration
 from farm.compiler.schedule import Progress
+from farm.units import duration
 
 
 class Display:

@@ -2,18 +2,21 @@
 
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from farm import local, pipeline
 from farm.catalog import Selection
 from farm.cli import progress
-from farm.cli.output import duration, say, size
+from farm.cli.output import say
 from farm.compiler import costs
+from farm.compiler.shared import SharedCache
 from farm.errors import FarmError, Refused
-from farm.planning import Planned
-from farm.store import Record, Store
+from farm.folders import default_store
+from farm.planning import Planned, require_no_refusals
+from farm.store import Record, Store, open_store
 from farm.toolchain.host import describe
 from farm.toolchain.probe import active_python, probe
+from farm.units import duration, size
 
 
 @dataclass(frozen=True)
@@ -40,30 +43,41 @@ class Outcome:
         }
 
 
-def build_all(
-    planned: Sequence[Planned], store: Store, jobs: int | None, *, use_cache: bool
-) -> list[Outcome]:
+def destination(
+    location: str | None, jobs: int | None, use_cache: bool, shared_cache: bool, untrusted: bool
+) -> tuple[Store, pipeline.Settings]:
+    """An untrusted build never opens the store that it was given."""
+    if untrusted:
+        store = open_store(str(default_store().with_name("untrusted")))
+        say(f"Untrusted wheels go to {store.location}, and to no other store.")
+        return store, pipeline.Settings(jobs, use_cache, untrusted=True)
+    store = open_store(location)
+    if shared_cache:
+        store.make()
+    return store, pipeline.Settings(
+        jobs, use_cache, shared=SharedCache(store.objects) if shared_cache else None
+    )
+
+
+def build_all(planned: Sequence[Planned], store: Store, settings: pipeline.Settings) -> list[Outcome]:
     """A refusal stops all before anything is downloaded. A failure stops only its own build."""
-    if refusals := [item.reason for item in planned if item.status == "refused"]:
-        raise Refused("\n\n".join(dict.fromkeys(refusals)))
+    require_no_refusals(planned)
     if len(missing := [item.build for item in planned if item.status == "missing"]) > 1:
         seconds = sum(
-            estimate.cached if use_cache else estimate.cold for estimate in costs.estimates(missing)
+            estimate.cached if settings.use_cache else estimate.cold for estimate in costs.estimates(missing)
         )
         say(f"Building {len(missing)} wheels, in an estimated {duration(seconds)} of CPU time.")
-    return [_build(item, store, jobs, use_cache) for item in planned]
+    return [_build(item, store, settings) for item in planned]
 
 
-def _build(item: Planned, store: Store, jobs: int | None, use_cache: bool) -> Outcome:
+def _build(item: Planned, store: Store, settings: pipeline.Settings) -> Outcome:
     build = item.build
     if item.status != "missing":
         say(f"{build.label}: {item.status}. {item.reason}")
         return Outcome(item, item.status, item.reason, store.record(build.filename))
     try:
         with progress.display(build.label) as shown:
-            record = pipeline.build_wheel(
-                build, store, pipeline.Settings(jobs, use_cache, shown.tell, shown.watch)
-            )
+            record = pipeline.build_wheel(build, store, replace(settings, tell=shown.tell, watch=shown.watch))
     except FarmError as error:
         say(str(error))
         return Outcome(item, "refused" if isinstance(error, Refused) else "failed", str(error))

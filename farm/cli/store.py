@@ -1,6 +1,7 @@
 """Commands that look after a store."""
 
 from dataclasses import asdict
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import unquote
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from farm.store import Store
 
 commands = typer.Typer()
-upkeep = typer.Typer(help="Check or mirror a store.", no_args_is_help=True)
+upkeep = typer.Typer(help="Check or mirror a store, or set what it requires.", no_args_is_help=True)
 commands.add_typer(upkeep, name="store")
 
 
@@ -81,3 +82,25 @@ def mirror(
     total = f"Wheels copied: {done.copied}. Already there: {done.present}. Events copied: {done.events}."
     result("\n".join([*done.problems, total]), asdict(done), as_json=as_json)
     raise typer.Exit(1 if done.problems else 0)
+
+
+class Level(StrEnum):
+    gpu_tested = "gpu-tested"
+    nothing = "nothing"
+
+
+@upkeep.command()
+def require(
+    level: Annotated[Level, typer.Argument(metavar="gpu-tested|nothing", case_sensitive=False)],
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
+) -> None:
+    """List new wheels only once they have passed on a GPU; or list all again, those held back included."""
+    from farm.store import open_store
+
+    (opened := open_store(store)).require_gpu(level is Level.gpu_tested)
+    result(
+        f"From now on {opened.location} requires {level} before it lists a wheel.",
+        {"require": level},
+        as_json=as_json,
+    )

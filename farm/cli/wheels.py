@@ -53,14 +53,12 @@ def verify(
     as_json: o.Json = False,
 ) -> None:
     """Hold a wheel to its name. If the store has this very wheel, GPU evidence is added there."""
-    from farm.folders import file_digest
+    from farm.gate.publish import record_gpu_run
     from farm.store import open_store
 
     opened = open_store(store) if gpu else None
     verdict = _verdict(wheel, recipe, toolchain, python, gpu, stand_in)
-    record = opened.record(wheel.name) if opened else None
-    if opened and verdict.gpu and record and record.sha256 == file_digest(wheel):
-        opened.add_gpu_evidence(wheel.name, str(verdict.gpu), verdict.proof)
+    if opened and record_gpu_run(wheel, verdict, opened):
         say(f"The result is recorded in {opened.location}.")
     lines = [f"{'ok' if f.passed else 'FAILED':6} {f.check}: {f.detail}" for f in verdict.proof.findings]
     data = {"filename": wheel.name, "passed": not verdict.proof.failures, **verdict.proof.model_dump()}

@@ -11,7 +11,7 @@ from farm.catalog import Build, Host, Recipe, Release, Selection, catalogue, exp
 from farm.client.shelf import no_gpu
 from farm.client.versions import within
 from farm.client.wants import Variants, Want
-from farm.combos import TORCH_BUILDS, Machine, Minor
+from farm.combos import Combination, Machine, Minor
 from farm.errors import Refused
 
 
@@ -19,8 +19,10 @@ def needs_own_toolchain(machine: Machine) -> bool:
     """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
     if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
         return True
-    build = TORCH_BUILDS.get((Minor.of(machine.torch), machine.runtime))
-    return not build or machine.machine != "x86_64" or Minor.of(machine.glibc) < build.glibc
+    c = Combination(machine.runtime, Minor.of(machine.torch), Minor.of(machine.python), machine.archs)
+    if not (c.torch_build and c.has_managed_toolchain):
+        return True
+    return machine.machine != "x86_64" or Minor.of(machine.glibc) < c.torch_build.glibc
 
 
 def host_of(python: Path, machine: Machine) -> Host:

@@ -1,7 +1,9 @@
 """`facts.toml`, read once."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
-DATA: dict[str, Any] = tomllib.loads(Path(__file__).with_name("facts.toml").read_text(encoding="utf-8"))
+FACTS = Path(os.environ.get("WHEELFARM_FACTS") or Path(__file__).with_name("facts.toml"))
+DATA: dict[str, Any] = tomllib.loads(FACTS.read_text(encoding="utf-8-sig"))

@@ -1,8 +1,6 @@
 """A compiler's command line as options and their values."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 _ALIASES = {
@@ -27,7 +25,6 @@ _ALIASES = {
     "--compile": "-c",
     "--device-c": "-dc",
     "--std": "-std",
-    "-optf": "--options-file",
     "-compress-mode": "--compress-mode",
     "--fatbin-options": "-Xfatbin",
     "--ptxas-options": "-Xptxas",
@@ -42,7 +39,6 @@ _WITH_VALUE = {
         "-Xfatbin",
         "-Xlinker",
         "-Xcudafe",
-        "--options-file",
         "--compress-mode",
         "--offload-arch",
     ),
@@ -64,15 +60,11 @@ class Option(NamedTuple):
         return [self.name, self.value]
 
 
-def parse(arguments: Sequence[str], cwd: Path) -> Iterator[Option]:
-    """Each option under one name, however it was spelled, with response files read in."""
+def parse(arguments: Sequence[str]) -> Iterator[Option]:
+    """Each option under one name, however it was spelled."""
     words = iter(arguments)
     for word in words:
-        option = _option(word, words)
-        if option.name == "--options-file" or word.startswith("@"):
-            yield from parse(shlex.split((cwd / (option.value or word[1:])).read_text()), cwd)
-        else:
-            yield option
+        yield _option(word, words)
 
 
 def _option(word: str, rest: Iterator[str]) -> Option:

@@ -50,7 +50,7 @@ def _compile(order: Order, python: Path) -> Compiled:
 
 def _end_with_the_build(work: Path) -> None:
     """A container outlives whoever started it. The lock on the work folder does not."""
-    with locked(work):
+    with locked(work.parent):
         os._exit(1)
 
 
@@ -59,7 +59,7 @@ def main(python: str, wheel_directory: str) -> None:
     threading.Thread(target=_end_with_the_build, args=[order.work], daemon=True).start()
     # Under Docker we are root, and would leave files that the user cannot remove.
     if (owner := order.work.stat()).st_uid != os.getuid():
-        for folder in (Path(wheel_directory), *Path(wheel_directory).parents[:-2]):
+        for folder in (order.work.parent, Path(wheel_directory), *Path(wheel_directory).parents[:-2]):
             os.chown(folder, owner.st_uid, owner.st_gid)
         os.setgid(owner.st_gid)
         os.setuid(owner.st_uid)

@@ -106,7 +106,7 @@ def compile_wheel(
         raise FarmError(result.get("error") or f"The container failed:\n{first_error(outer)}")
     compiled = TypeAdapter(Compiled).validate_python(result)
     described = compiled.toolchain | {"image": build.image or "", "engine": engine}
-    return Compiled(next((folder / "out").glob("*.whl")), compiled.effort, described)
+    return Compiled(next((folder / "out").glob("*.whl")), compiled.effort, described, compiled.parts)
 
 
 def _write_project(folder: Path, order: Order) -> None:
@@ -125,6 +125,7 @@ def _configuration(engine: str, build: Build, work: Path) -> str:
     object_cache.folder().mkdir(parents=True, exist_ok=True)
     mounts = {
         work: "rw",
+        work.parent / ".lock": "rw",
         cache_root() / "toolchains": "ro",
         object_cache.folder(): "rw",
         slots.folder(): "rw",
@@ -135,7 +136,7 @@ def _configuration(engine: str, build: Build, work: Path) -> str:
         "WHEELFARM_SLOTS": slots.folder(),
     }
     arguments = [
-        *("--network=none", f"--label=wheelfarm={work.name}"),
+        *("--network=none", f"--label=wheelfarm={work.parent.name}"),
         *(f"--volume={path}:{path}:{mode}" for path, mode in mounts.items()),
         *(f"--env={name}={value}" for name, value in variables.items()),
     ]
@@ -165,7 +166,9 @@ def _watching(engine: str, work: Path, watch: Callable[[Progress], None]) -> Ite
         yield
     finally:
         ended.set()
-        listing = process.run([engine, "ps", "--all", "--quiet", f"--filter=label=wheelfarm={work.name}"])
+        listing = process.run(
+            [engine, "ps", "--all", "--quiet", f"--filter=label=wheelfarm={work.parent.name}"]
+        )
         if left := [word for word in listing.output.splitlines() if word.isalnum()]:
             process.run([engine, "kill", *left])
             process.run([engine, "rm", "--force", *left])

@@ -1,7 +1,7 @@
 """What each file took on this machine, and what a build will therefore cost."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -49,16 +49,30 @@ def _passes(build: Build, name: str) -> int:
     return len(build.combination.archs) if _is_kernel(name) else 1
 
 
-def _kind(build: Build, name: str) -> str:
-    """The same for all builds that share this file's object."""
+def _compilers(build: Build, *, is_kernel: bool) -> str:
     c, host = build.combination, build.host
     abi = host.machine.cxx11_abi if host else c.torch_build and c.torch_build.cxx11_abi
-    compiler = (
-        f"{c.runtime} gcc{build.gcc} abi={abi} host={bool(host)} {join_archs(c.archs) * _is_kernel(name)}"
-    )
+    return f"{c.runtime} gcc{build.gcc} abi={abi} host={bool(host)} {join_archs(c.archs) * is_kernel}"
+
+
+def _kind(build: Build, name: str) -> str:
+    """The same for all builds that share this file's object."""
+    c, compiler = build.combination, _compilers(build, is_kernel=_is_kernel(name))
     if matches(name, build.release.torch_free):
         return compiler
     return f"{compiler} torch{c.torch} py{c.python} {build.trim}"
+
+
+def family(build: Build) -> str:
+    """The same for all builds that share their kernels' objects."""
+    release = build.release
+    if not release.torch_free:
+        return build.filename
+    return f"{build.recipe.name} {release.version} {_compilers(build, is_kernel=True)}"
+
+
+def seconds_of(build: Build, names: Iterable[str], known: dict[str, FileCost]) -> dict[str, float]:
+    return {name: expected(build, name, known)[0] for name in names}
 
 
 def expected(build: Build, name: str, known: dict[str, FileCost]) -> tuple[float, int]:
@@ -71,10 +85,7 @@ def expected(build: Build, name: str, known: dict[str, FileCost]) -> tuple[float
 
 def remember(build: Build, name: str, measured: tuple[float, int] | None, *, cached: bool) -> None:
     """Written file by file, so that a killed build has still taught the next one."""
-    path = _file(build)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with locked(path.parent):
-        files = history(build)
+    with _editing(build) as files:
         seconds, memory = measured or expected(build, name, files)
         kinds = (files[name].cached_for if name in files else set()) | (
             {_kind(build, name)} if cached else set()
@@ -82,6 +93,23 @@ def remember(build: Build, name: str, measured: tuple[float, int] | None, *, cac
         files[name] = FileCost(
             seconds=max(seconds, 0.01) / _passes(build, name), memory=memory, cached_for=kinds
         )
+
+
+def learn(build: Build, measured: Mapping[str, FileCost]) -> None:
+    """Take in what other machines have measured."""
+    with _editing(build) as files:
+        for name, cost in measured.items():
+            files[name] = cost.model_copy(
+                update={"cached_for": files[name].cached_for if name in files else set()}
+            )
+
+
+@contextmanager
+def _editing(build: Build) -> Iterator[dict[str, FileCost]]:
+    path = _file(build)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.parent):
+        yield (files := history(build))
         path.with_suffix(".new").write_text(History(files=files).model_dump_json())
         path.with_suffix(".new").replace(path)
 

@@ -14,17 +14,24 @@ from pyproject_hooks import BuildBackendWarning
 
 from farm import process
 from farm.catalog import Build
-from farm.compiler import wrapper
+from farm.compiler import costs, wrapper
 from farm.compiler.failure import first_error
 from farm.compiler.flags import Rules
-from farm.compiler.jobs import Jobs
+from farm.compiler.jobs import Jobs, Tally
 from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Progress, Scheduler
 from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
-from farm.errors import FarmError
+from farm.errors import Faulty
 from farm.store.proof import Effort
+from farm.toolchain.parts import Part, parts_of
+
+Watch = Callable[[Progress], None]
+
+
+class FaultyKernel(Faulty):
+    """A file that is free of torch does not compile, so no wheel that shares it can be built."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,7 @@ class Compiled:
     wheel: Path
     effort: Effort
     toolchain: dict[str, str]
+    parts: list[Part]
 
 
 def compile_wheel(
@@ -41,31 +49,78 @@ def compile_wheel(
     *,
     objects: ObjectCache | None,
     jobs: int | None = None,
-    watch: Callable[[Progress], None] = lambda progress: None,
+    watch: Watch = lambda progress: None,
 ) -> Compiled:
     """Build the source in the workspace into a wheel as upstream would name it."""
-    began, scripts = time.monotonic(), list[process.Finished]()
-    workspace.create()
-    with log.open("ab", buffering=0) as output, closing(Slots(jobs)) as slots:
-        scheduler = Scheduler(slots, watch)
-        runner = Jobs(build, workspace, scheduler, objects, output)
-        with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
-            wheel = _run_backend(build, workspace, output, scripts.append)
-    tally = runner.tally
-    if objects and tally.misses:
-        objects.hold_to_limit()
+    began = time.monotonic()
+    wheel, tally = _run(build, workspace, log, objects, jobs, watch, None)
     if not wheel:
-        what, text = tally.failure or ("The build script", log.read_text(errors="replace"))
-        raise FarmError(f"{what} failed:\n{first_error(text)}")
+        raise _failure(tally, workspace, log)
     effort = Effort(
         hits=tally.hits,
         misses=tally.misses,
         retries=tally.retries,
-        cpu_seconds=round(tally.cpu_seconds + sum(script.cpu_seconds for script in scripts), 1),
+        cpu_seconds=round(tally.cpu_seconds, 1),
         wall_seconds=round(time.monotonic() - began, 1),
         peak_memory=tally.peak_memory,
     )
-    return Compiled(wheel, effort, workspace.toolchain.describe())
+    return Compiled(wheel, effort, workspace.toolchain.describe(), parts_of(workspace.toolchain))
+
+
+def compile_files(
+    build: Build,
+    workspace: Workspace,
+    log: Path,
+    files: frozenset[str],
+    *,
+    objects: ObjectCache | None,
+    jobs: int | None,
+    watch: Watch,
+) -> Tally:
+    """Compile only these into the cache. The script may well fail, as it links empty objects."""
+    _, tally = _run(build, workspace, log, objects, jobs, watch, files)
+    if tally.failure and tally.failure[0].name in files:
+        raise _failure(tally, workspace, log)
+    return tally
+
+
+def _run(
+    build: Build,
+    workspace: Workspace,
+    log: Path,
+    objects: ObjectCache | None,
+    jobs: int | None,
+    watch: Watch,
+    only: frozenset[str] | None,
+) -> tuple[Path | None, Tally]:
+    scripts, shared = list[process.Finished](), objects and objects.shared
+    if shared:
+        costs.learn(build, shared.measured(build))
+    workspace.create()
+    with log.open("ab", buffering=0) as output, closing(Slots(jobs)) as slots:
+        scheduler = Scheduler(slots, watch)
+        runner = Jobs(build, workspace, scheduler, objects, output, only)
+        with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
+            wheel = _run_backend(build, workspace, output, scripts.append)
+    tally = runner.tally
+    if tally.mishap:
+        raise tally.mishap
+    if shared:
+        shared.add_measured(build, tally.compiled)
+    if objects and (tally.misses or shared):
+        objects.hold_to_limit()
+    tally.cpu_seconds += sum(script.cpu_seconds for script in scripts)
+    return wheel, tally
+
+
+def _failure(tally: Tally, workspace: Workspace, log: Path) -> Faulty:
+    if tally.failure:
+        call, output = tally.failure
+        return (FaultyKernel if call.torch_free else Faulty)(f"{call.name} failed:\n{first_error(output)}")
+    message = f"The build script failed:\n{first_error(log.read_text(errors='replace'))}"
+    if workspace.sandbox.program and workspace.sandbox.on_host:
+        message += "\nIts sandbox hides home folders. Name any that it needs in WHEELFARM_SANDBOX_PATHS."
+    return Faulty(message)
 
 
 class _ScriptFailed(Exception):
@@ -79,7 +134,10 @@ def _run_backend(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
         env = {**(extra_environ or {}), **script_environment(build, workspace)}
-        finished = process.run(cmd, cwd=Path(cwd or os.curdir), env=env, log=log)
+        _, caller, _, exchange = cmd  # of pyproject_hooks: Python, its script, the hook and a folder
+        folder, sandbox = Path(cwd or os.curdir), workspace.sandbox.showing([Path(caller)])
+        command = sandbox.around(cmd, folder, [workspace.root, Path(exchange)])
+        finished = process.run(command, cwd=folder, env=env, log=log)
         ended(finished)
         if finished.status != 0:
             raise _ScriptFailed

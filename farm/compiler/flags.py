@@ -6,13 +6,14 @@ nor its cache key holds a path of this machine.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.catalog import Build, matches
 from farm.combos import Archs, Minor
 from farm.compiler.arguments import Option, parse, unparse
 from farm.compiler.workspace import Workspace
+from farm.folders import digest
 
 _SOURCES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 _FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
@@ -41,6 +42,14 @@ class Compile:
     output: Path
     depfile: Path | None
     torch_free: bool
+    is_probe: bool = False
+    """Whether the script compiles it to learn something about the compiler."""
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def made(self) -> str:
+        """Where the compiler leaves the object, from the work folder."""
+        return f"objects/{digest([self.source, self.output, self.options])[:16]}.o"
 
     @property
     def name(self) -> str:
@@ -59,7 +68,7 @@ class Rules:
 
     def apply(self, tool: str, arguments: Sequence[str], cwd: Path) -> Compile | list[str]:
         """A compile to schedule, or the arguments for a call that is none: a link, or a question."""
-        asked = list(parse(arguments, cwd))
+        asked = list(parse(arguments))
         names = {option.name for option in asked}
         sources = [o for o in asked if o.value is None and o.name[:1] != "-" and o.name.endswith(_SOURCES)]
         options = list(self._enforced(tool, asked))
@@ -74,7 +83,8 @@ class Rules:
         options = self._free_of_torch(options) if free else self._bound_to_torch(options, source, tool)
         output = cwd / (values.get("-o") or Path(source).with_suffix(".o").name)
         depfile = cwd / name if (name := values.get("-MF")) else None
-        return Compile(tool, source, tuple(options), output, depfile, free)
+        is_probe = not source.startswith("src/") or "CMakeFiles" in cwd.parts
+        return Compile(tool, source, tuple(options), output, depfile, free, is_probe)
 
     def _enforced(self, tool: str, asked: list[Option]) -> Iterator[Option]:
         for option in asked:

@@ -3,13 +3,17 @@
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm import process
 from farm.errors import BadInput, FarmError
 from farm.folders import cache_root, file_digest
+
+if TYPE_CHECKING:
+    from farm.compiler.shared import SharedCache
 
 DEFAULT_SIZE = "20GB"
 
@@ -33,16 +37,31 @@ def imported_layers() -> list[Path]:
 @dataclass(frozen=True)
 class ObjectCache:
     ccache: Path
+    shared: "SharedCache | None" = None
+    untrusted: bool = False
 
-    def environment(self, identity: str = "") -> dict[str, str]:
-        """`identity` stands for everything in the key that ccache cannot see."""
-        layers = " ".join(f"{layer.as_uri()} layout=flat read-only" for layer in imported_layers())
+    @property
+    def root(self) -> Path:
+        return cache_root() / "untrusted-objects" if self.untrusted else folder()
+
+    def environment(
+        self, identity: str = "", layers: Sequence[Path] = (), outbox: Path | None = None
+    ) -> dict[str, str]:
+        """`identity` stands for everything in the key that ccache cannot see.
+
+        ccache also looks in `layers`, and leaves a copy of what it finds or makes in `outbox`.
+        """
+        layers = [*layers, *([] if self.untrusted else imported_layers())]
+        remote = [f"{layer.as_uri()} layout=flat read-only" for layer in layers]
         return {
-            "CCACHE_DIR": str(folder()),
+            **({"CCACHE_RESHARE": "1"} if outbox else {}),
+            "CCACHE_DIR": str(self.root),
             "CCACHE_CONFIGPATH": os.devnull,
             "CCACHE_MAXSIZE": size_limit(),
             "CCACHE_UMASK": "002",
-            "CCACHE_REMOTE_STORAGE": layers,
+            "CCACHE_REMOTE_STORAGE": " ".join(
+                [*remote, *([f"{outbox.as_uri()} layout=flat"] if outbox else [])]
+            ),
             # `nvcc -E` shows only the device's view of a file. The list of headers covers both.
             "CCACHE_DEPEND": "1",
             "CCACHE_NOHASHDIR": "1",
@@ -76,12 +95,18 @@ class ObjectCache:
         }
 
 
-def object_cache(on_host: bool, warn: Callable[[str], None]) -> ObjectCache | None:
+def object_cache(
+    on_host: bool,
+    warn: Callable[[str], None],
+    shared: "SharedCache | None" = None,
+    *,
+    untrusted: bool = False,
+) -> ObjectCache | None:
     from farm.toolchain import tools  # `plan` reads this module, and must not pay for that one
 
     size_limit()
     try:
-        return ObjectCache(tools.ccache(host=on_host))
+        return ObjectCache(tools.ccache(host=on_host), None if untrusted else shared, untrusted)
     except FarmError:
         if not on_host:
             raise

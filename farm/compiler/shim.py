@@ -1,19 +1,45 @@
 """What a build script runs as nvcc, gcc or g++: it hands the call to the wheelfarm that started it.
 
+Files that the script names are read and written here, inside its sandbox, and never by wheelfarm.
 One is alive for every file that waits, so it imports as little as it can.
 """
 
 import json
 import os
+import shlex
 import socket
 import sys
+from collections.abc import Iterable, Iterator
 
-_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
-def main(work: str, tool: str, *arguments: str) -> int:
-    variables = {name: os.environ.pop(name) for name in _VARIABLES if name in os.environ}
-    request = {"tool": tool, "arguments": arguments, "cwd": os.getcwd(), "env": variables}  # noqa: PTH109
+def with_response_files(arguments: Iterable[str]) -> Iterator[str]:
+    words = iter(arguments)
+    for word in words:
+        name, _, value = word.partition("=")
+        if word.startswith("@") or name in ("--options-file", "-optf"):
+            with open(word[1:] if word[0] == "@" else value or next(words, "")) as file:
+                yield from with_response_files(shlex.split(file.read()))
+        else:
+            yield word
+
+
+def deliver(made: str, output: str, depfile: str | None) -> None:
+    # Not a rename, which cannot leave the work folder's mount.
+    with open(made, "rb") as source, open(output, "wb") as target:
+        target.write(source.read())
+    os.unlink(made)
+    if depfile:  # every build starts in a fresh folder, so nothing can go out of date
+        with open(depfile, "w") as file:
+            file.write(output.replace(" ", "\\ ") + ":\n")
+
+
+def main(work: str, tool: str, *given: str) -> int:
+    variables = {name: os.environ.pop(name) for name in INCLUDE_PATHS if name in os.environ}
+    before, after = (shlex.split(os.environ.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    arguments = list(with_response_files([*before, *given, *after] if tool == "nvcc" else given))
+    request = {"tool": tool, "arguments": arguments, "cwd": os.getcwd(), "env": variables}
     with socket.socket(socket.AF_UNIX) as connection:
         # By way of a descriptor, since a socket's address holds only 107 bytes.
         connection.connect(f"/proc/self/fd/{os.open(work, os.O_RDONLY)}/socket")
@@ -25,6 +51,8 @@ def main(work: str, tool: str, *arguments: str) -> int:
     if "exec" in reply:
         os.execve(reply["exec"][0], reply["exec"], os.environ | reply["env"])
     sys.stderr.write(reply["output"])
+    if reply["status"] == 0:
+        deliver(**reply["files"])
     return int(reply["status"])
 
 

@@ -5,9 +5,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from farm import process
-from farm.catalog import Build, Source
+from farm.catalog import Build, Recipe, Source
 from farm.catalog.build import NOT_SOURCE
-from farm.errors import FarmError
+from farm.errors import Faulty, Refused
 from farm.folders import cache_root, made_once
 from farm.toolchain import archive, download, network
 
@@ -15,6 +15,19 @@ from farm.toolchain import archive, download, network
 def describe(source: Source) -> str:
     kind = next(kind for kind in ("pypi", "url", "git", "path") if getattr(source, kind))
     return network.without_credentials(f"{kind}:{getattr(source, kind)}")
+
+
+def require_self_contained(recipe: Recipe) -> None:
+    """A recipe from a stranger must not bring this machine's files into its build."""
+    sources = [release.source for release in recipe.release]
+    paths = [*recipe.folder.rglob("*"), *(recipe.folder / source.path for source in sources if source.path)]
+    outside = [str(path) for path in paths if not path.resolve().is_relative_to(recipe.folder)]
+    outside += [s.git for s in sources if s.git and not s.git.startswith("https://")]
+    if outside:
+        raise Refused(
+            f"{recipe.name} takes {outside[0]} from outside its folder. "
+            "An untrusted recipe may use only its own files, downloads by checksum and git over https."
+        )
 
 
 def prepare(build: Build, destination: Path) -> None:
@@ -26,7 +39,7 @@ def prepare(build: Build, destination: Path) -> None:
     else:
         archive.unpack(_archive(source), destination, describe(source))
     if not any((destination / source.subdir / name).exists() for name in ("setup.py", "pyproject.toml")):
-        raise FarmError(
+        raise Faulty(
             f"{describe(source)} has no setup.py or pyproject.toml in {source.subdir!r}. "
             "Set the source's subdir to the folder that has one."
         )
@@ -86,6 +99,4 @@ def apply_patch(patch: Path, folder: Path) -> None:
     )
     finished = process.run(["git", "apply", "--ignore-whitespace", clean], cwd=folder, env=env)
     if finished.status != 0:
-        raise FarmError(
-            f"{patch} does not apply:\n{finished.tail()}\nRemake it against this release's source."
-        )
+        raise Faulty(f"{patch} does not apply:\n{finished.tail()}\nRemake it against this release's source.")

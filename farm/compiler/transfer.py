@@ -4,9 +4,10 @@ import re
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
 from farm.compiler import objects
 from farm.errors import BadInput
@@ -19,15 +20,21 @@ _KIND_AT, _MANIFEST = 3, b"\x01"
 
 def export_objects(archive: Path) -> int:
     """Write every entry into a tar file; they are compressed already. Returns their number."""
-    written = 0
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         with tarfile.open(Path(scratch) / "partial", "w") as tar:
-            for name, path in _entries():
-                if _MEMBER.fullmatch(member := f"objects-1/{name}"):
-                    tar.add(path, member, filter=_anonymous)
-                    written += 1
+            entries = [(name, path) for name, path in _entries() if is_entry(name)]
+            write_entries(tar, entries)
         (Path(scratch) / "partial").replace(archive)
-    return written
+    return len(entries)
+
+
+def is_entry(name: str) -> bool:
+    return bool(_MEMBER.fullmatch(f"objects-1/{name}"))
+
+
+def write_entries(tar: tarfile.TarFile, entries: Iterable[tuple[str, Path]]) -> None:
+    for name, path in entries:
+        tar.add(path, f"objects-1/{name}", filter=_anonymous)
 
 
 def _entries() -> Iterator[tuple[str, Path]]:
@@ -44,19 +51,21 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def import_objects(archive: Path) -> int:
     """Add an archive's entries and replace none of ours. Returns how many were new."""
-    added = 0
+    return sum(_add(key, content) for key, content in read_entries(archive, str(archive)))
+
+
+def read_entries(archive: Path | BinaryIO, name: str) -> Iterator[tuple[str, bytes]]:
     try:
-        with tarfile.open(archive) as tar:
+        with tarfile.open(archive) if isinstance(archive, Path) else tarfile.open(fileobj=archive) as tar:
             for member in tar:
                 found, content = _MEMBER.fullmatch(member.name), member.isfile() and tar.extractfile(member)
                 if not found or not content or member.size > MAX_ENTRY_BYTES:
                     raise BadInput(
-                        f"{archive} was not made by `wheelfarm cache export`: it holds {member.name!r}."
+                        f"{name} was not made by `wheelfarm cache export`: it holds {member.name!r}."
                     )
-                added += _add(found[1], content.read())
+                yield found[1], content.read()
     except (tarfile.TarError, EOFError, zlib.error, FileNotFoundError, IsADirectoryError) as error:
-        raise BadInput(f"Cannot read {archive} as an archive: {str(error).splitlines()[0]}") from None
-    return added
+        raise BadInput(f"Cannot read {name} as an archive: {str(error).splitlines()[0]}") from None
 
 
 def _add(key: str, content: bytes) -> bool:

@@ -16,6 +16,7 @@ from pathlib import Path
 from farm import process
 from farm.compiler.arguments import Option
 from farm.toolchain.base import Toolchain
+from farm.toolchain.sandbox import NONE, Sandbox
 
 _HERE = Path(__file__).parent
 _GCC_NAMES = {"gcc": "cc", "cc": "cc", "g++": "cxx", "c++": "cxx"}
@@ -28,6 +29,13 @@ _COMPILERS_OWN = ("libstdc++", "libgcc", "libgomp")
 class Workspace:
     root: Path
     toolchain: Toolchain
+    confinement: Sandbox = NONE
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        """It shows the toolchain, and what the wrapper needs of wheelfarm."""
+        ours = [_HERE, Path(sys.base_prefix), process.own_program("ninja")]
+        return self.confinement.showing([*self.toolchain.folders, *ours])
 
     @property
     def source(self) -> Path:
@@ -54,7 +62,9 @@ class Workspace:
         for name, target in links.items():
             (self.root / name).symlink_to(target)
         for name, tool in {**_GCC_NAMES, self.device_tool: self.device_tool}.items():
-            command = shlex.join([sys.executable, "-IS", str(_HERE / "shim.py"), str(self.root), tool])
+            command = shlex.join(
+                [os.path.realpath(sys.executable), "-IS", str(_HERE / "shim.py"), str(self.root), tool]
+            )
             (self.root / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (self.root / "bin" / name).chmod(0o755)
         self._create_toolkit()

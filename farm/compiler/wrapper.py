@@ -2,17 +2,18 @@
 
 import json
 import os
-import shlex
 import socketserver
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from farm.compiler.flags import Compile, Rules
 from farm.compiler.jobs import Jobs
+from farm.compiler.shim import INCLUDE_PATHS
 
 
 class _Server(socketserver.ThreadingUnixStreamServer):
@@ -44,13 +45,16 @@ def answering(rules: Rules, jobs: Jobs) -> Iterator[None]:
 
 
 def _answer(request: dict[str, Any], rules: Rules, jobs: Jobs) -> dict[str, object]:
-    tool, arguments, env = request["tool"], request["arguments"], request["env"]
-    before, after = (shlex.split(env.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
-    call = rules.apply(
-        tool, [*before, *arguments, *after] if tool == "nvcc" else arguments, Path(request["cwd"])
+    # Any other variable, such as LD_PRELOAD, would reach the program that sets the sandbox up.
+    tool, env = (
+        request["tool"],
+        {name: request["env"][name] for name in INCLUDE_PATHS if name in request["env"]},
     )
+    call = rules.apply(tool, request["arguments"], Path(request["cwd"]))
     if isinstance(call, Compile):
-        status, output = jobs.run(call, env, batch=request["cwd"])
-        return {"status": status, "output": output}
+        status, output = jobs.run(replace(call, env=env), batch=request["cwd"])
+        made, depfile = rules.workspace.root / call.made, call.depfile and str(call.depfile)
+        files = {"made": str(made), "output": str(call.output), "depfile": depfile}
+        return {"status": status, "output": output, "files": files}
     compiler = rules.workspace.program(tool)
     return {"exec": [str(compiler), *call], "env": env | rules.workspace.compiler_environment()}

@@ -15,7 +15,7 @@ from farm import process
 from farm.binaries.elf import Library
 from farm.catalog import Build
 from farm.combos import WheelName
-from farm.errors import FarmError
+from farm.errors import Faulty
 from farm.gate import contents
 
 LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
@@ -59,15 +59,15 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
     """An extension in a subfolder comes under the licence at the root."""
     named = [source / name for name in build.release.license_files]
     if missing := [file for file in named if not file.is_file()]:
-        raise FarmError(
-            f"license_files names {missing[0].relative_to(source)}, which the source does not have."
-        )
+        raise Faulty(f"license_files names {missing[0].relative_to(source)}, which the source does not have.")
     project = source / build.release.source.subdir
     folders = [folder for folder in (project, *project.parents) if folder.is_relative_to(source)]
     found = [
         file for folder in folders for name in LICENCE_NAMES for file in folder.glob(name) if file.is_file()
     ]
     for file in (*named, *found):
+        if not file.resolve().is_relative_to(source):  # the build script could have left a link
+            raise Faulty(f"The licence {file.relative_to(source)} is a link to a file outside the source.")
         target = info / "licenses" / file.relative_to(source)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target)

@@ -3,17 +3,19 @@
 from pathlib import Path
 
 from farm.combos import WheelName
-from farm.errors import FarmError
+from farm.errors import Faulty
+from farm.folders import file_digest
+from farm.gate.attest import Making
 from farm.gate.verify import Verdict
-from farm.store import Origin, Proof, Record, Store
+from farm.store import Proof, Record, Store
 
 
 def publish(
-    wheel: Path, verdict: Verdict, store: Store, origin: Origin | None = None, log: Path | None = None
+    wheel: Path, verdict: Verdict, store: Store, making: Making | None = None, log: Path | None = None
 ) -> tuple[Record, bool]:
     """Publish a wheel that has passed. Its companions go first, so that it is never listed without them."""
     if verdict.proof.failures:
-        raise FarmError(f"The gate refused {wheel.name}:\n{verdict.complaint}")
+        raise Faulty(f"The gate refused {wheel.name}:\n{verdict.complaint}")
     for companion in verdict.companions:
         own = tuple(
             each
@@ -21,9 +23,28 @@ def publish(
             if each.check in (WheelName.parse(companion.name).name, "imports")
         )
         store.publish(
-            companion, evidence="import-tested", proof=Proof(findings=own, modules=verdict.proof.modules)
+            companion,
+            evidence="import-tested",
+            proof=Proof(findings=own, modules=verdict.proof.modules),
+            attachments=making.attachments(companion) if making else None,
         )
-    published = store.publish(wheel, evidence="import-tested", proof=verdict.proof, origin=origin, log=log)
-    if verdict.gpu:
-        store.add_gpu_evidence(wheel.name, str(verdict.gpu), verdict.proof)
+    published = store.publish(
+        wheel,
+        evidence="import-tested",
+        proof=verdict.proof,
+        origin=making.origin if making else None,
+        log=log,
+        attachments=making.attachments(wheel) if making else None,
+    )
+    record_gpu_run(wheel, verdict, store)
     return published
+
+
+def record_gpu_run(wheel: Path, verdict: Verdict, store: Store) -> bool:
+    """Add the result to those of the wheels that took part which the store has, byte for byte."""
+    recorded = False
+    for each in (*verdict.companions, wheel) if verdict.gpu else ():
+        if (record := store.record(each.name)) and record.sha256 == file_digest(each):
+            store.add_gpu_evidence(each.name, str(verdict.gpu), verdict.proof)
+            recorded = True
+    return recorded

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +16,7 @@ from farm.gate.inspection import Flaw
 from farm.gate.subject import Subject
 from farm.toolchain.environments import Environment
 from farm.toolchain.probe import probe
+from farm.toolchain.sandbox import Sandbox
 
 _IMPORT_LIMIT, _CHECKS_LIMIT = 600, 3600
 _DRIVER = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
@@ -50,12 +52,19 @@ def _variables(environment: Environment, site: Path, keep: Sequence[str] = ()) -
     return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), variables.get("PYTHONPATH")]))}
 
 
-def imports(subject: Subject, environment: Environment, site: Path) -> str:
+def _confined(environment: Environment, box: Sandbox, command: process.Command, cwd: Path) -> process.Command:
+    driver = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    shown = [*environment.folders, *(Path(each) for each in driver if each.startswith("/"))]
+    return box.showing(shown).around(command, cwd, [cwd], gpus=True)
+
+
+def imports(subject: Subject, environment: Environment, site: Path, box: Sandbox) -> str:
     if not subject.modules:
         raise Flaw("It holds no extension module.")
     assertions = [(each.code, each.reason) for each in subject.release.assertion] if subject.release else []
     request = json.dumps([str(site), ["torch"] if subject.links_torch else [], subject.modules, assertions])
     command: process.Command = [environment.python, "-c", _IMPORT, request]
+    command = _confined(environment, box, command, site)
     finished = process.run(command, cwd=site, env=_variables(environment, site), timeout=_IMPORT_LIMIT)
     under = f"under torch {environment.facts.machine.torch}" if subject.links_torch else "without torch"
     steps = re.findall(r"(?m)^step: (.*)$", finished.output) or ["Python does not start"]
@@ -67,10 +76,11 @@ def imports(subject: Subject, environment: Environment, site: Path) -> str:
     raise Flaw(f"{steps[-1].rstrip('.')} {under}: {crash if finished.status < 0 else finished.tail(1)}")
 
 
-def gpu_for(subject: Subject, environment: Environment) -> tuple[int, Arch]:
+def gpu_for(subject: Subject, environment: Environment, box: Sandbox) -> tuple[int, Arch]:
     """The number and kind of a GPU that can run the wheel."""
     variables = process.clean_environment(keep=_DRIVER) | environment.variables
-    gpus = [Arch.parse(gpu) for gpu in probe(environment.python, variables).machine.gpus]
+    machine = probe(environment.python, variables, partial(_confined, environment, box)).machine
+    gpus = [Arch.parse(gpu) for gpu in machine.gpus]
     for number, gpu in enumerate(gpus):
         if any(arch.runs_on(gpu) for arch in subject.name.tag.archs):
             return number, gpu
@@ -78,7 +88,7 @@ def gpu_for(subject: Subject, environment: Environment) -> tuple[int, Arch]:
     raise FarmError(f"The GPU checks of {subject.name.label} cannot run: this machine {has}.")
 
 
-def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], number: int) -> str:
+def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], number: int, box: Sandbox) -> str:
     folder = site.with_name("checks")
     folder.mkdir()
     (folder / "pytest.ini").write_text("[pytest]\n")
@@ -96,6 +106,7 @@ def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], numb
         "--tb=short",
         "--junitxml=report.xml",
     ]
+    command = _confined(environment, box.showing([site]), command, folder)
     finished = process.run(command, cwd=folder, env=variables, timeout=_CHECKS_LIMIT)
     if finished.status != 0:
         raise Flaw(f"The GPU checks fail:\n{finished.tail(30)}")

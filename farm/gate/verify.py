@@ -12,7 +12,7 @@ from farm.folders import work_folder
 from farm.gate import inspection, trial
 from farm.gate.subject import Subject
 from farm.store.proof import Finding, Proof
-from farm.toolchain import tools
+from farm.toolchain import sandbox, tools
 from farm.toolchain.provision import Venue, with_system_libraries
 
 _MANAGED = Venue()
@@ -53,17 +53,20 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
                 "pytest"
             ] * gpu
             environment = venue.environment(combination, needs, subject.links_torch)
+            box = sandbox.find(on_host=bool(venue.host))
             site = trial.install(wheels, work / "site", environment)
             stubbed = (
                 with_system_libraries(environment, subject.release, combination, work / "system")
                 if subject.release
                 else environment
             )
-            findings.append(_finding("imports", lambda: trial.imports(subject, stubbed, site)))
+            findings.append(_finding("imports", lambda: trial.imports(subject, stubbed, site, box)))
             if gpu and recipe and all(finding.passed for finding in findings):
-                number, ran_on = trial.gpu_for(subject, environment)
+                number, ran_on = trial.gpu_for(subject, environment, box)
                 findings.append(
-                    _finding("gpu", lambda: trial.gpu_checks(environment, site, recipe.gpu_checks, number))
+                    _finding(
+                        "gpu", lambda: trial.gpu_checks(environment, site, recipe.gpu_checks, number, box)
+                    )
                 )
         archs = tuple(sorted({target for targets in code.values() for target in targets}))
         proof = Proof(findings=tuple(findings), modules=subject.modules, archs=archs)

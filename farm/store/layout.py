@@ -9,8 +9,11 @@ from farm.errors import BadInput
 FORMAT = 1
 MARKER = "wheelfarm-store.json"
 SNAPSHOT = "snapshots/1.jsonl.gz"
-MAX_FILENAME = 240
-"""File systems allow 255, and `.metadata` must fit after it."""
+QUEUE = "farm/queue.json"
+WORKERS = "farm/workers/"
+POLICY = "policy.json"
+MAX_FILENAME = 239
+"""File systems allow 255, and `.provenance.json` must fit after it."""
 
 
 def checked(filename: str) -> str:
@@ -46,6 +49,27 @@ def metadata(filename: str, sha256: str) -> str:
 
 def log(sha256: str) -> str:
     return f"logs/{sha256}.log"
+
+
+def attachment(sha256: str) -> str:
+    return f"attachments/{sha256}.json"
+
+
+def compiled(address: str) -> str:
+    """The folder of one file's entries in the shared object cache."""
+    return f"cache/objects/{address}/"
+
+
+def costs(name: str, version: object) -> str:
+    return f"cache/costs/{name}-{version}.json"
+
+
+def worker(name: str) -> str:
+    return f"{WORKERS}{name}.json"
+
+
+def recipe(sha256: str) -> str:
+    return f"farm/recipes/{sha256}.tar"
 
 
 def event(number: int) -> str:

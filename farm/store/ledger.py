@@ -36,6 +36,7 @@ class Entry(NamedTuple):
     requires_python: str | None
     requires_dist: tuple[str, ...]
     modules: tuple[str, ...]
+    held: bool
     yanked: str | None = None
 
     @classmethod
@@ -46,8 +47,8 @@ class Entry(NamedTuple):
         if event.kind == "yank":
             return self._replace(yanked=event.reason)
         if event.kind == "gpu" and event.proof and not event.proof.failures:
-            return self._replace(evidence="gpu-tested")
-        return self
+            return self._replace(evidence="gpu-tested", held=False)
+        return self._replace(held=False) if event.kind == "release" else self
 
 
 class Project(NamedTuple):
@@ -183,7 +184,7 @@ class Ledger:
 
     def _row(self, row: list[Any]) -> Entry:
         # Most wheels of a project repeat these values; one copy of each halves the memory.
-        repeated = (*row[5:8], tuple(row[8]), tuple(row[9]), row[10])
+        repeated = (*row[5:8], tuple(row[8]), tuple(row[9]), *row[10:])
         return Entry(*row[:5], *self._shared.setdefault(repeated, repeated))
 
 

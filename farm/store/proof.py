@@ -51,3 +51,5 @@ class Origin(Stored):
     toolchain: dict[str, str]
     """Its kind, and the versions of nvcc, gcc, Python and torch."""
     effort: Effort
+    sandbox: str = "none"
+    """What upstream's script ran in: `bubblewrap`, `container`, or `none` and why."""

@@ -12,8 +12,8 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Filename = Annotated[str, AfterValidator(layout.checked)]
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def now(moment: datetime | None = None) -> str:
+    return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Record(Stored):
@@ -32,6 +32,10 @@ class Record(Stored):
     proof: Proof | None = None
     origin: Origin | None = None
     log: Sha256 | None = None
+    attachments: dict[Annotated[str, Field(pattern="^[a-z]+$")], Sha256] = Field(default_factory=dict)
+    """The hashes of its `provenance` and its `sbom`."""
+    held: bool = False
+    """Whether the store required GPU evidence before it is listed."""
 
     @property
     def contents(self) -> dict[str, str]:
@@ -39,12 +43,13 @@ class Record(Stored):
         return {
             layout.wheel(self.filename, self.sha256): self.sha256,
             layout.metadata(self.filename, self.sha256): self.metadata_sha256,
+            **{layout.attachment(sha256): sha256 for sha256 in self.attachments.values()},
             **({layout.log(self.log): self.log} if self.log else {}),
         }
 
 
 class Event(Stored):
-    """`publish`, `yank`, `gpu` or `failure`. Other kinds and keys are a later release's: kept, not read."""
+    """`publish`, `yank`, `gpu`, `release` or `failure`. Later kinds and keys are kept, not read."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -108,6 +108,7 @@ class Store:
         proof: Proof | None = None,
         origin: Origin | None = None,
         log: Path | None = None,
+        attachments: Mapping[str, bytes] | None = None,
     ) -> tuple[Record, bool]:
         """The wheel's record, and whether it is new. Other bytes under a taken name are a `Conflict`."""
         found, sha256 = inspect(wheel), file_digest(wheel)
@@ -129,7 +130,9 @@ class Store:
             modules=proof.modules if proof and proof.modules else found.modules,
             proof=proof,
             origin=origin,
-            log=self._keep_log(log),
+            log=self.keep_log(log),
+            attachments={kind: self._attach(content) for kind, content in (attachments or {}).items()},
+            held=self.requires_gpu(),
         )
         return self.commit(record, record.model_dump_json(indent=1).encode())
 
@@ -153,10 +156,29 @@ class Store:
         """A proof without failures makes the wheel `gpu-tested`. One with failures is only shown."""
         self.append(Event(kind="gpu", time=now(), filename=self._published(filename), gpu=gpu, proof=proof))
 
-    def add_failure(self, filename: str, reason: str, log: Path | None) -> None:
+    def requires_gpu(self) -> bool:
+        try:
+            return bool(json.loads(self.objects.get(layout.POLICY) or "{}").get("require") == "gpu-tested")
+        except (ValueError, AttributeError):
+            raise Damaged(
+                f"{self.location}/{layout.POLICY} is damaged. Run `wheelfarm store require`."
+            ) from None
+
+    def require_gpu(self, required: bool) -> None:
+        """It holds back only wheels published from now on, since lock files point at the others."""
+        self.make()
+        self.objects.replace(
+            layout.POLICY, json.dumps({"require": "gpu-tested" if required else None}).encode()
+        )
+        for entry in () if required else self.ledger().entries():
+            if entry.held:
+                self.append(Event(kind="release", time=now(), filename=entry.filename))
+
+    def add_failure(self, filename: str, reason: str, log: Path | str | None) -> None:
+        """`log` is a file, or what `keep_log` gave for one."""
         filename, reason = layout.checked(filename), reason[:MAX_REASON]
         self.make()
-        kept = self._keep_log(log)
+        kept = log if isinstance(log, str) else self.keep_log(log)
         self.append(Event(kind="failure", time=now(), filename=filename, reason=reason, log=kept))
 
     def yank(self, filename: str, reason: str) -> None:
@@ -177,12 +199,23 @@ class Store:
             raise BadInput(f"{filename} is not in the store at {self.location}. Check its name, and --store.")
         return record.filename
 
-    def _keep_log(self, log: Path | None) -> str | None:
+    def _attach(self, content: bytes) -> str:
+        sha256 = hashlib.sha256(content).hexdigest()
+        self.objects.create(layout.attachment(sha256), content)
+        return sha256
+
+    def keep_log(self, log: Path | bytes | None) -> str | None:
         if log is None:
             return None
-        sha256 = file_digest(log)
+        sha256 = file_digest(log) if isinstance(log, Path) else hashlib.sha256(log).hexdigest()
         self.objects.create(layout.log(sha256), log)
         return sha256
+
+    def last_failures_log(self, filename: str) -> str:
+        logs = [event.log for event in self.ledger().events() if event.filename == filename and event.log]
+        if not logs:
+            raise BadInput(f"{self.location} has no log of a failure of {filename}.")
+        return b"".join(self.objects.stream(layout.log(logs[-1]))).decode(errors="replace")
 
 
 def same_bytes(record: Record, sha256: str) -> Record:

@@ -63,6 +63,14 @@ class Toolchain:
     packages: Path | None = None
     """The prefix of the recipe's `toolchain_packages`."""
 
+    @property
+    def folders(self) -> list[Path]:
+        c = self.compilers
+        programs = [
+            spelling.parents[1] for each in (c.nvcc, c.cc, c.cxx) for spelling in (each, each.resolve())
+        ]
+        return [*programs, c.cuda, *self.environment.folders, *filter(None, [self.packages])]
+
     def describe(self) -> dict[str, str]:
         machine = self.environment.facts.machine
         described = {"kind": self.kind, **self.compilers.versions, "python": machine.python}

@@ -1,6 +1,7 @@
 """Cached virtual environments that hold one exact torch."""
 
 import os
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,10 @@ from farm import process
 from farm.combos import Minor, TorchBuild
 from farm.errors import FarmError
 from farm.folders import cache_root, digest, made_once
-from farm.toolchain import conda, network
+from farm.toolchain import conda, network, sandbox
 from farm.toolchain.probe import Interpreter, probe
+
+_USED_BY_BUILDS = ("torch.utils.cpp_extension", "setuptools.build_meta", "setuptools.command.bdist_wheel")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,12 @@ class Environment:
     facts: Interpreter
     variables: dict[str, str]
     """What this Python needs in order to run."""
+
+    @property
+    def folders(self) -> list[Path]:
+        facts, libraries = self.facts, self.variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+        own = [facts.prefix, facts.base_prefix, *facts.search_path, *filter(None, [facts.site])]
+        return [*own, *(Path(each) for each in libraries if each.startswith("/"))]
 
 
 def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[str] = ()) -> Environment:
@@ -32,7 +41,7 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
         _install(
             folder, python, wanted, f"{mirror}/{torch.runtime}" if mirror and torch.index else torch.index
         )
-        facts = probe(folder / "bin" / "python", process.clean_environment())
+        facts = _first_run(folder)
         if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
             raise FarmError(
                 f"The index gave torch {facts.machine.torch} (CUDA {facts.machine.torch_cuda}) for "
@@ -48,6 +57,29 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
     )
     facts = Interpreter.model_validate_json((folder / "facts.json").read_text())
     return Environment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
+
+
+def _first_run(folder: Path) -> Interpreter:
+    """A recipe chose these packages, so they run in the sandbox, where they cannot save their bytecode.
+
+    It is collected here, since compiling torch anew would cost each build a quarter of a minute.
+    """
+    box, bytecode = sandbox.find().showing([folder.parent]), folder / "bytecode"
+    bytecode.mkdir()
+    env = process.clean_environment() | {"PYTHONPYCACHEPREFIX": str(bytecode)}
+    facts = probe(
+        folder / "bin" / "python",
+        env,
+        lambda command, cwd: box.around(command, cwd, [cwd, bytecode]),
+        _USED_BY_BUILDS,
+    )
+    own = bytecode / folder.relative_to("/")
+    for file in [file for file in own.rglob("*.pyc") if file.resolve() == file]:
+        if (package := folder / file.parent.relative_to(own)).is_dir() and package.resolve() == package:
+            (package / "__pycache__").mkdir(exist_ok=True)
+            file.replace(package / "__pycache__" / file.name)
+    shutil.rmtree(bytecode)
+    return facts.model_copy(update={"failures": {}})
 
 
 def plain_environment(version: tuple[int, int], requirements: list[str]) -> Path:
@@ -66,9 +98,10 @@ def _install(folder: Path, python: Minor, requirements: list[str], index: str | 
         cwd=folder.parent,
         env=env,
     )
-    indexes = ["--index", index] if index else []
+    # Wheels only: building a requirement would run its code outside the sandbox.
+    options = ["--no-build", *(["--index", index] if index else [])]
     process.output_of(
-        [uv, "pip", "install", "--python", folder / "bin" / "python", *indexes, "--", *requirements],
+        [uv, "pip", "install", "--python", folder / "bin" / "python", *options, "--", *requirements],
         doing=f"install {' '.join(requirements)} for Python {python}",
         cwd=folder,
         env=env,

@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +18,8 @@ from farm.combos import Arch, Machine
 from farm.errors import BadInput, FarmError
 
 _TIME_LIMIT = 180
+Confine = Callable[[process.Command, Path], process.Command]
+"""Puts a command, which works in the given folder, into a sandbox."""
 
 
 class Distribution(BaseModel):
@@ -46,6 +48,7 @@ class Interpreter(BaseModel):
     include: Path
     prefix: Path
     base_prefix: Path
+    search_path: tuple[Path, ...] = ()
     site: Path | None = None
     """The folder that holds torch."""
     distributions: dict[str, Distribution] = Field(default={}, exclude=True)
@@ -78,9 +81,14 @@ def find_python(given: str | None) -> Path:
     raise BadInput(f"{given!r} is not a Python. Give an interpreter's path or an environment's folder.")
 
 
-def probe(python: Path, env: Mapping[str, str] | None = None) -> Interpreter:
+def probe(
+    python: Path,
+    env: Mapping[str, str] | None = None,
+    confine: Confine | None = None,
+    load: Sequence[str] = (),
+) -> Interpreter:
     """The facts of a Python whose torch, if it has one, must work."""
-    found = examine(python, env=env)
+    found = examine(python, dict.fromkeys(load), env=env, confine=confine)
     if failure := found.failures.get("torch"):
         raise FarmError(f"Could not ask {python} about its torch, which {failure}")
     return found
@@ -97,20 +105,28 @@ def examine(
     *,
     env: Mapping[str, str] | None = None,
     timeout: int = _TIME_LIMIT,
+    confine: Confine | None = None,
 ) -> Interpreter:
     """Import torch, then each module of `load`, by name or from a file. Each gets `timeout` seconds."""
     modules = [(name, path and str(path)) for name, path in (load or {}).items()]
     request = {"find": ["pip"], "deep": True, "load": modules, "timeout": timeout}
-    return _ask(python, request, env, timeout * (2 * len(modules) + 2) + _TIME_LIMIT)
+    return _ask(python, request, env, timeout * (2 * len(modules) + 2) + _TIME_LIMIT, confine)
 
 
-def _ask(python: Path, request: dict[str, Any], env: Mapping[str, str] | None, limit: int) -> Interpreter:
+def _ask(
+    python: Path,
+    request: dict[str, Any],
+    env: Mapping[str, str] | None,
+    limit: int,
+    confine: Confine | None = None,
+) -> Interpreter:
     script = Path(__file__).with_name("probe_script.py").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         # The script rewrites the file at each step, so what it learned outlives a crash.
         file = Path(scratch) / "exchange.json"
         file.write_text(json.dumps(request))
         command: process.Command = [python.absolute(), "-c", script, file]
+        command = confine(command, Path(scratch)) if confine else command
         finished = process.run(command, cwd=Path(scratch), env=env, timeout=limit)
         answer = json.loads(file.read_text())
     if "machine" not in answer:

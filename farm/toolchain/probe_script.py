@@ -229,6 +229,7 @@ def main() -> None:
     machine = {**system(), "packages": {name: entry["version"] for name, entry in installed.items()}}
     answer: dict[str, Any] = {"prefix": sys.prefix, "base_prefix": sys.base_prefix, "ends": {}}
     answer.update(include=sysconfig.get_path("include"), machine=machine, distributions=installed)
+    answer["search_path"] = list(filter(os.path.isabs, sys.path))
     answer["modules"] = list(filter(locate, request["find"]))
     if torch := locate("torch"):
         machine.update(torch_on_disk(torch.parent))

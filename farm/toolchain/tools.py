@@ -33,6 +33,10 @@ def ccache(*, host: bool = False) -> Path:
     return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "ccache"
 
 
+def bubblewrap(*, host: bool = False) -> Path:
+    return conda.prefix(["bubblewrap"], timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "bwrap"
+
+
 def driver_stub() -> Path:
     """It has all the driver's functions, and each says that there is no driver."""
     root = conda.prefix(["cuda-version=13.0", "cuda-driver-dev_linux-64"])

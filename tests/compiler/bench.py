@@ -16,7 +16,7 @@ from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
 from farm.folders import work_folder
-from farm.toolchain import tools
+from farm.toolchain import sandbox, tools
 from tests.support import TINY
 
 
@@ -51,7 +51,7 @@ class Bench:
 def bench(toolchain, build=None, jobs=None, watch=lambda progress: None):
     build = build or tiny_build()
     with work_folder() as root, (root / "log").open("wb", buffering=0) as log, closing(Slots(jobs)) as slots:
-        workspace, scheduler = Workspace(root, toolchain), Scheduler(slots, watch)
+        workspace, scheduler = Workspace(root, toolchain, sandbox.find()), Scheduler(slots, watch)
         workspace.create()
         shutil.copytree(TINY / "source", workspace.source)
         runner = Jobs(build, workspace, scheduler, ObjectCache(tools.ccache()), log)

@@ -6,6 +6,7 @@ import pytest
 from farm.combos import parse_archs
 from farm.compiler.arguments import unparse
 from farm.compiler.flags import Rules
+from farm.compiler.shim import with_response_files
 from farm.compiler.workspace import Workspace
 from farm.toolchain import tools
 from tests.compiler.bench import bench, tiny_build
@@ -45,7 +46,7 @@ def test_a_file_that_asks_for_sm90a_keeps_it(rewrite):
 
 def test_a_response_file_cannot_hide_a_gencode(rewrite, tmp_path):
     (tmp_path / "flags.rsp").write_text('-DKEPT "-gencode=arch=compute_70,code=sm_70"')
-    flags = rewrite("nvcc", ["--options-file", "flags.rsp"])
+    flags = rewrite("nvcc", with_response_files(["--options-file", str(tmp_path / "flags.rsp")]))
     assert "-DKEPT" in flags
     assert "sm_70" not in flags
 

@@ -152,4 +152,4 @@ def test_a_compile_error_is_not_retried_and_ends_the_files_beside_it(toolchain, 
         (b.source / "bad.c").write_text("int f() { return missing; }\n")
         assert "missing" in b.start("gcc", "bad.c").communicate()[1]
         assert endless.wait() == 1
-        assert (b.tally.failure[0], b.tally.retries) == ("bad.c", 0)
+        assert (b.tally.failure[0].name, b.tally.retries) == ("bad.c", 0)

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from farm.cluster.services import BUCKET
 from farm.combos import WheelName
 from farm.combos.data import DATA
 from farm.store import open_store
@@ -13,7 +14,7 @@ from index_server.app import Settings
 from index_server.snippets import INSTALLERS
 from tests.index.installers import CP311, Files, User, environment_with, write_other_indexes
 from tests.store.faults import in_background
-from tests.store.servers import BUCKET, nginx
+from tests.store.servers import nginx
 from tests.store.wheels import make_wheel
 
 SM80, SM90, CU128 = (f"1.0+{tag}.torch2.11" for tag in ("cu130sm80", "cu130sm90", "cu128sm80"))

@@ -4,9 +4,10 @@ import secrets
 
 import pytest
 
+from farm.cluster.services import BUCKET
 from farm.store import open_store
 from tests.store.faults import faulty_proxy
-from tests.store.servers import BUCKET, minio
+from tests.store.servers import minio
 
 
 @pytest.fixture(scope="session")

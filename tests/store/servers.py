@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,13 +11,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import boto3
 import psutil
 import requests
 
-from farm.toolchain import conda
-
-BUCKET = "wheels"
+from farm.cluster import services
+from farm.cluster.services import free_port
 
 
 @dataclass(frozen=True)
@@ -30,11 +27,6 @@ class Server:
     @property
     def memory(self) -> int:
         return int(psutil.Process(self.pid).memory_info().rss)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 @contextmanager
@@ -67,23 +59,9 @@ def _answers(url: str) -> bool:
 @contextmanager
 def minio(folder: Path) -> Iterator[dict[str, str]]:
     """An S3 server with one bucket. Gives the environment that points boto3 at it, and at nothing else."""
-    port, user, password = free_port(), "wheelfarm", "not-a-secret"
-    program = conda.prefix(["minio-server"]) / "bin" / "minio"
-    settings = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(folder)}
-    settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "PATH": os.defpath}
-    command: list[str | Path] = [program, "server", "--quiet", f"--address=127.0.0.1:{port}", folder / "data"]
-    with started(command, port, "minio/health/cluster", settings) as server:
-        keys = {"aws_access_key_id": user, "aws_secret_access_key": password}
-        client = boto3.client("s3", endpoint_url=server.url, region_name="us-east-1", **keys)
-        client.create_bucket(Bucket=BUCKET)
-        yield {name.upper(): value for name, value in keys.items()} | {
-            "AWS_ENDPOINT_URL": server.url,
-            "AWS_ENDPOINT_URL_S3": server.url,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
+    server, variables = services.minio(folder, free_port(), "not-a-secret")
+    with server:
+        yield variables
 
 
 @contextmanager

@@ -137,7 +137,10 @@ def alive(process):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_an_ended_build_leaves_no_compiler_and_loses_only_the_file_in_flight(tiny_wheel, tmp_path, ending):
+def test_an_ended_build_leaves_no_compiler_and_loses_only_the_file_in_flight(
+    tiny_wheel, tmp_path, ending, monkeypatch
+):
+    monkeypatch.setenv("WHEELFARM_SANDBOX_PATHS", str(tmp_path))
     recipe, blocker = copy_tiny(tmp_path), tmp_path / "blocker.h"
     os.mkfifo(blocker)  # the compiler that reads it waits for ever
     edit(recipe / "source/times_3.cu", "void", f'#include "{blocker}"\nvoid')

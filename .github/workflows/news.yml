@@ -1,0 +1,33 @@
+name: News
+on:
+  schedule:
+    - cron: "17 5 * * 1"
+  workflow_dispatch:
+permissions: {}
+concurrency: news
+jobs:
+  propose:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions:
+      contents: write
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - name: Add the rows. No upstream code runs
+        run: |
+          wheelfarm ci news --write > "$RUNNER_TEMP/body.md"
+          { echo; wheelfarm plan --changed-since HEAD --markdown || true; } >> "$RUNNER_TEMP/body.md"
+      - name: Open a pull request, unless the last is still open
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          if git diff --quiet || [ -n "$(gh pr list --head news --json number --jq '.[].number')" ]; then exit 0; fi
+          git -c user.name='github-actions[bot]' -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
+            commit --all --message 'Add new releases to the catalogue'
+          gh auth setup-git
+          git push --force origin HEAD:refs/heads/news
+          gh pr create --head news --title 'Add new releases to the catalogue' --body-file "$RUNNER_TEMP/body.md"

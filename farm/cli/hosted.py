@@ -1,0 +1,90 @@
+"""`ci`: what the workflows in `.github/` call."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from farm.cli import options as o
+from farm.cli.output import result, statuses
+from farm.errors import BadInput
+
+commands = typer.Typer()
+ci = typer.Typer(help="Steps of the pull request workflows.", no_args_is_help=True)
+commands.add_typer(ci, name="ci")
+
+
+@ci.command()
+def jobs(
+    names: o.Recipes = None,
+    changed_since: o.ChangedSince = None,
+    untrusted: Annotated[bool, o.option("untrusted", "No shards, since these jobs share no cache.")] = False,
+    store: o.StoreLocation = None,
+) -> None:
+    """Split the missing builds into jobs for hosted runners. Prints `compile=JSON` and `build=JSON`."""
+    from farm.catalog import Selection
+    from farm.cli import choosing
+    from farm.hosted.jobs import jobs_for
+    from farm.planning import require_no_refusals
+    from farm.store import open_store
+
+    opened = None if untrusted else open_store(store)
+    planned = choosing.planned(choosing.recipes(names), Selection(), opened, changed_since)
+    require_no_refusals(planned)
+    missing = [item.build for item in planned if item.status == "missing"]
+    builds = [build for build in missing if build.combination.has_managed_toolchain]
+    for name, some in jobs_for(builds, sharded=not untrusted).items():
+        print(f"{name}={json.dumps([job.model_dump(exclude_defaults=True) for job in some])}")
+
+
+@ci.command()
+def run(
+    job: Annotated[str, o.option("job", "One of the jobs that `ci jobs` printed.", "JSON")],
+    names: o.Recipes = None,
+    untrusted: o.Untrusted = False,
+    store: o.StoreLocation = None,
+    as_json: o.Json = False,
+) -> None:
+    """Do one job: a shard for the shared cache, or some wheels."""
+    from dataclasses import replace
+
+    from farm import planning
+    from farm.cli import choosing, progress, running
+    from farm.hosted.jobs import Job, compile_shard
+
+    wanted = Job.parse(job)
+    builds = wanted.builds(choosing.recipes(names))
+    opened, settings = running.destination(store, None, True, True, untrusted)
+    if wanted.shard is not None:
+        with progress.display(wanted.name) as shown:
+            files = compile_shard(wanted, builds[0], replace(settings, tell=shown.tell, watch=shown.watch))
+        return result(f"Files of this shard in the cache: {len(files)}.", {"files": files}, as_json=as_json)
+    planned = [planning.standing(build, opened.record(build.filename)) for build in builds]
+    outcomes = running.build_all(planned, opened, settings)
+    statuses("builds", [outcome.row for outcome in outcomes], as_json=as_json)
+    raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
+
+
+@ci.command()
+def news(
+    names: o.Recipes = None,
+    write: Annotated[bool, o.option("write", "Add the rows to the facts and the recipes.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Look for releases of the recipes' packages, and with no recipe named also of torch. Prints Markdown."""
+    from farm.cli import choosing
+    from farm.hosted.releases import new_releases
+    from farm.hosted.summary import as_text
+    from farm.hosted.torches import new_torches
+
+    if any("==" in name for name in names or ()):
+        raise BadInput("Name whole recipes here, without ==VERSION.")
+    found = [*(() if names else new_torches())]
+    found += [each for recipe in choosing.recipes(names) for each in new_releases(recipe)]
+    for each in found if write else ():
+        each.write()
+    lines = [line for each in found for line in (f"### {each.title}", "", *as_text(["\n".join(each.notes)]))]
+    rows = [
+        {"title": each.title, "notes": each.notes, "file": each.file and str(each.file)} for each in found
+    ]
+    result("\n".join(lines).strip() or "Nothing is new.", {"news": rows}, as_json=as_json)

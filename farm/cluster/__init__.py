@@ -1,0 +1,1 @@
+"""The steps of a build as Temporal workflows and activities. docs/farm.md describes them."""

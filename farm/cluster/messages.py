@@ -1,0 +1,48 @@
+"""What passes through Temporal. It is small, and holds no file and no credential."""
+
+from dataclasses import dataclass, field
+
+WORKFLOWS = "wheelfarm"
+COMPILING = "wheelfarm-compile"
+MAX_REASON = 3000
+
+
+def gpu_queue(arch: object) -> str:
+    return f"wheelfarm-gpu-{arch}"
+
+
+@dataclass(frozen=True)
+class Order:
+    """One wheel to build."""
+
+    filename: str
+    family: str
+    """The same for all wheels that share their kernels."""
+    recipe: str
+    """The hash of the recipe's folder, which is in the store."""
+    runtime: str
+    torch: str
+    archs: list[str]
+    trim: list[int]
+    stand_in: bool
+    has_gpu_checks: bool
+    patience: int
+    """Seconds of silence after which a worker counts as dead."""
+
+
+@dataclass(frozen=True)
+class Task:
+    order: Order
+    step: str
+    """`survey`, `shard`, `build` or `gpu`."""
+    title: str
+    files: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    log: str | None = None
+    """Its hash in the store."""
+    is_shared: bool = False
+    """Whether it holds for every wheel of the family."""

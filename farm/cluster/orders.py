@@ -1,0 +1,86 @@
+"""From a build to an order, and back on another machine. The recipe travels through the store."""
+
+import hashlib
+import io
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm.catalog import Build, Recipe, load_recipe
+from farm.cluster.messages import Order
+from farm.combos import Combination, Runtime, WheelName, parse_archs, parse_torch
+from farm.compiler import costs
+from farm.errors import FarmError, Refused
+from farm.store import Store, layout
+from farm.store.copying import fetch
+from farm.toolchain import archive
+
+MAX_RECIPE_BYTES = 64 * 1024**2
+
+
+def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[Order]:
+    recipes = {build.recipe.folder: build.recipe for build in builds}
+    packed = {folder: _pack(recipe) for folder, recipe in recipes.items()}
+    store.make()
+    hashes = {folder: hashlib.sha256(content).hexdigest() for folder, content in packed.items()}
+    for folder, content in packed.items():
+        store.objects.create(layout.recipe(hashes[folder]), content)
+    checked = {folder: bool(recipe.gpu_checks) for folder, recipe in recipes.items()}
+    return [
+        Order(
+            filename=build.filename,
+            family=costs.family(build),
+            recipe=hashes[build.recipe.folder],
+            runtime=str(build.combination.runtime.version),
+            torch=str(build.combination.torch),
+            archs=[str(arch) for arch in build.combination.archs],
+            trim=list(build.trim),
+            stand_in=build.stand_in,
+            has_gpu_checks=checked[build.recipe.folder],
+            patience=patience,
+        )
+        for build in builds
+    ]
+
+
+def _pack(recipe: Recipe) -> bytes:
+    """Without times and owners, so that one recipe is stored once."""
+    folder = recipe.folder
+    for path in (release.source.path for release in recipe.release if release.source.path):
+        if not (folder / path).resolve().is_relative_to(folder):
+            raise Refused(
+                f"Workers get only the folder of {recipe.name}, and its source {path} is outside it."
+            )
+    files = [f for f in sorted(folder.rglob("*")) if f.is_file() and not {".git", "__pycache__"} & {*f.parts}]
+    if sum(file.stat().st_size for file in files) > MAX_RECIPE_BYTES:
+        raise Refused(
+            f"{folder} holds more than {MAX_RECIPE_BYTES >> 20} MiB. Give its source as a url or git."
+        )
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
+        for file in files:
+            member = tarfile.TarInfo(f"recipe/{file.relative_to(folder)}")
+            member.size, member.mode = file.stat().st_size, 0o755 if file.stat().st_mode & 0o100 else 0o644
+            tar.addfile(member, io.BytesIO(file.read_bytes()))
+    return buffer.getvalue()
+
+
+def build_of(order: Order, store: Store, folder: Path) -> Build:
+    if store.objects.size(layout.recipe(order.recipe)) is None:
+        raise FarmError(
+            f"The recipe is not in {store.location}. Give submit and every worker the same --store."
+        )
+    fetch(store.objects, layout.recipe(order.recipe), order.recipe, folder / "recipe.tar")
+    archive.unpack(folder / "recipe.tar", folder / "recipe", "The recipe")
+    recipe, name = load_recipe(folder / "recipe"), WheelName.parse(order.filename)
+    release = next(release for release in recipe.release if release.version == name.version)
+    combination = Combination(
+        Runtime.cuda(order.runtime), parse_torch(order.torch), name.python, parse_archs("+".join(order.archs))
+    )
+    build = Build(
+        recipe, release, combination, not name.tag.torch, tuple(order.trim), stand_in=order.stand_in
+    )
+    if build.refusal or build.filename != order.filename:
+        raise FarmError(
+            "This worker's wheelfarm plans the wheel otherwise than submit's did. Upgrade the older."
+        )
+    return build

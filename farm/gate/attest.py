@@ -1,0 +1,135 @@
+"""A wheel's SLSA provenance and its CycloneDX bill of materials."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from farm.catalog import Build
+from farm.combos import WheelName
+from farm.folders import file_digest
+from farm.store import Origin
+from farm.store.inspection import inspect
+from farm.store.record import now
+from farm.toolchain import network
+from farm.toolchain.parts import Part, purl
+
+Json = dict[str, Any]
+_ALGORITHMS = {"sha256": "SHA-256", "gitCommit": "SHA-1"}
+
+
+@dataclass(frozen=True)
+class Making:
+    """How the wheels of one build came to be."""
+
+    build: Build
+    origin: Origin
+    parts: Sequence[Part]
+    started: str
+
+    def attachments(self, wheel: Path) -> dict[str, bytes]:
+        name, sha256 = WheelName.parse(wheel.name), file_digest(wheel)
+        documents = {
+            "provenance": self._provenance(name, sha256),
+            "sbom": self._sbom(name, sha256, inspect(wheel).fields.get("requires_dist", [])),
+        }
+        return {kind: json.dumps(document, indent=1).encode() for kind, document in documents.items()}
+
+    def _inputs(self, name: WheelName) -> list[Json]:
+        """The source and its patches. A companion's source is upstream's own wheel."""
+        release, companion = self.build.release, self.build.companions.get(name)
+        source, patches = release.source, companion.patches if companion else release.patches
+        if companion:
+            uri, digest = purl("pypi", companion.pypi, release.version), {"sha256": companion.sha256}
+        elif source.git:
+            uri, digest = f"git+{source.git}@{source.commit}", {"gitCommit": self.origin.source_digest}
+        else:
+            uri = purl("pypi", source.pypi, release.version) if source.pypi else source.url or ""
+            digest = {"sha256": self.origin.source_digest}
+        where = {"uri": network.without_credentials(uri)} if uri else {}
+        folder = self.build.recipe.folder
+        return [
+            {"name": "source", **where, "digest": digest},
+            *({"name": patch, "digest": {"sha256": file_digest(folder / patch)}} for patch in patches),
+        ]
+
+    def _provenance(self, name: WheelName, sha256: str) -> Json:
+        build, origin = self.build, self.origin
+        tools = [
+            {
+                "name": part.name,
+                "uri": part.purl,
+                **({"digest": {"sha256": part.sha256}} if part.sha256 else {}),
+            }
+            for part in self.parts
+        ]
+        definition = {
+            "buildType": "urn:wheelfarm:build:1",
+            "externalParameters": {
+                "recipe": f"{build.recipe.name}=={build.release.version}",
+                "recipeDigest": origin.recipe_digest,
+                "options": build.combination.options,
+                "trim": list(build.trim),
+            },
+            "internalParameters": {"toolchain": origin.toolchain, "sandbox": origin.sandbox},
+            "resolvedDependencies": [*self._inputs(name), *tools],
+        }
+        details = {
+            "builder": {"id": "urn:wheelfarm:builder", "version": {"wheelfarm": version("wheelfarm")}},
+            "metadata": {"startedOn": self.started, "finishedOn": now()},
+        }
+        return {
+            "_type": "https://in-toto.io/Statement/v1",
+            "subject": [{"name": str(name), "digest": {"sha256": sha256}}],
+            "predicateType": "https://slsa.dev/provenance/v1",
+            "predicate": {"buildDefinition": definition, "runDetails": details},
+        }
+
+    def _sbom(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
+        own = purl("pypi", name.name, name.full_version)
+        wheel = _component("library", name.name, own, {"sha256": sha256}) | {
+            "version": name.full_version,
+            "purl": own,
+            "licenses": [{"license": {"name": self.build.recipe.license}}],
+        }
+        inside = [
+            _component("file", each["name"], f"input:{each['name']}", each["digest"])
+            | (
+                {"externalReferences": [{"type": "source-distribution", "url": each["uri"]}]}
+                if "uri" in each
+                else {}
+            )
+            for each in self._inputs(name)
+        ]
+        needed = [_requirement(line) for line in dict.fromkeys(requires)]
+        tools = [
+            _component("application", part.name, part.purl, {"sha256": part.sha256} if part.sha256 else {})
+            | {"version": part.version, "purl": part.purl, "scope": "excluded"}
+            for part in self.parts
+        ]
+        return {
+            "bomFormat": "CycloneDX",
+            "specVersion": "1.6",
+            "version": 1,
+            "metadata": {"timestamp": now(), "component": wheel},
+            "components": [*inside, *needed, *tools],
+            "dependencies": [{"ref": own, "dependsOn": [each["bom-ref"] for each in (*inside, *needed)]}],
+        }
+
+
+def _component(kind: str, name: str, reference: str, digests: dict[str, str]) -> Json:
+    hashes = [{"alg": _ALGORITHMS[algorithm], "content": content} for algorithm, content in digests.items()]
+    return {"type": kind, "bom-ref": reference, "name": name, **({"hashes": hashes} if hashes else {})}
+
+
+def _requirement(line: str) -> Json:
+    requirement = Requirement(line)
+    name = canonicalize_name(requirement.name)
+    scope = "optional" if requirement.marker else "required"
+    described = {"description": line, "purl": f"pkg:pypi/{name}", "scope": scope}
+    return _component("library", name, f"requires:{line}", {}) | described
