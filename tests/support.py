@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,11 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "fixtures" / "tiny"
+PLAIN = TINY.with_name("plain")
 WHEELFARM = [sys.executable, "-m", "farm"]
 
 
@@ -37,6 +41,15 @@ def edit(file, old, new):
 
 def copy_tiny(folder):
     return Path(shutil.copytree(TINY, folder / "tiny"))
+
+
+def copy_plain(folder):
+    """The extension that builds in seconds, under a name of its own and with kernels that no cache has."""
+    name, recipe = f"plain{secrets.token_hex(4)}", Path(shutil.copytree(PLAIN, folder / "plain"))
+    edit(recipe / "recipe.toml", 'name = "plain"', f'name = "{name}"')
+    for kernel in recipe.glob("source/*.cu"):
+        edit(kernel, "__global__", f"// {name}\n__global__")
+    return recipe
 
 
 def build(recipe, store, *options, **settings):
@@ -67,6 +80,24 @@ def served(folder):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "protocol.file.allow=always"]
+    return subprocess.check_output(["git", *identity, *map(str, arguments)], cwd=folder, text=True).strip()
+
+
+def commit(folder):
+    git(folder, "add", ".")
+    git(folder, "commit", "--quiet", "--message=Change")
+    return git(folder, "rev-parse", "HEAD")
 
 
 def eventually(condition, patience=300):

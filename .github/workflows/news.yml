@@ -19,7 +19,7 @@ jobs:
       - uses: ./.github/actions/setup
       - name: Add the rows. No upstream code runs
         run: |
-          wheelfarm ci news --write > "$RUNNER_TEMP/body.md"
+          wheelfarm ci news --new-torch --write > "$RUNNER_TEMP/body.md"
           { echo; wheelfarm plan --changed-since HEAD --markdown || true; } >> "$RUNNER_TEMP/body.md"
       - name: Open a pull request, unless the last is still open
         env:

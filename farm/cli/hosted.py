@@ -68,10 +68,11 @@ def run(
 @ci.command()
 def news(
     names: o.Recipes = None,
+    torch: Annotated[bool, o.option("new-torch", "Also look for releases of torch.")] = False,
     write: Annotated[bool, o.option("write", "Add the rows to the facts and the recipes.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Look for releases of the recipes' packages, and with no recipe named also of torch. Prints Markdown."""
+    """Look for releases of the recipes' packages. Prints Markdown."""
     from farm.cli import choosing
     from farm.hosted.releases import new_releases
     from farm.hosted.summary import as_text
@@ -79,7 +80,7 @@ def news(
 
     if any("==" in name for name in names or ()):
         raise BadInput("Name whole recipes here, without ==VERSION.")
-    found = [*(() if names else new_torches())]
+    found = list(new_torches()) if torch else []
     found += [each for recipe in choosing.recipes(names) for each in new_releases(recipe)]
     for each in found if write else ():
         each.write()

@@ -14,6 +14,7 @@ from farm.compiler.arguments import unparse
 from farm.compiler.flags import Compile
 from farm.compiler.objects import ObjectCache, all_headers, shadowed_headers
 from farm.compiler.workspace import Workspace
+from farm.errors import FarmError
 from farm.folders import digest, file_digest
 
 # nvcc puts a hash of the source's absolute path into names, so the folder must have one name everywhere.
@@ -110,4 +111,7 @@ class Invoker:
         workspace, root = self._workspace, self._workspace.root
         sandbox = workspace.sandbox.showing([self._objects.ccache.parents[1]] if self._objects else [])
         command = sandbox.around(command, root, [root, *write], seen_as={root: _FIXED_ROOT})
-        return process.run(command, cwd=root, env=workspace.compiler_environment() | env, started=started)
+        finished = process.run(command, cwd=root, env=workspace.compiler_environment() | env, started=started)
+        if finished.status != 0 and finished.output.startswith("bwrap: "):  # no fault of the source's
+            raise FarmError(f"The sandbox could not be set up:\n{finished.tail()}")
+        return finished

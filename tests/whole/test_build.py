@@ -16,6 +16,7 @@ from farm.toolchain import managed
 from tests.support import (
     TINY,
     WHEELFARM,
+    alive,
     build,
     copy_tiny,
     edit,
@@ -127,13 +128,6 @@ def test_a_failure_shows_the_first_error_and_the_log_and_no_script_sees_credenti
     assert "CUDA_HOME" in log
     assert "hunter2" not in log
     assert not list((tmp_path / "store").rglob("*.whl"))
-
-
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

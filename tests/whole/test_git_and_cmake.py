@@ -1,12 +1,11 @@
 """A project like apex and TransformerEngine: in git, with a submodule, flags, CMake and the driver."""
 
 import shutil
-import subprocess
 
 import pytest
 
 from farm.store import open_store
-from tests.support import TINY, build, edit, wheelfarm
+from tests.support import TINY, build, commit, edit, git, wheelfarm
 
 RECIPE = """
 name = "core"
@@ -24,17 +23,6 @@ system_libraries = ["libcuda.so.1"]
 assertion = [{{ code = "import core; assert callable(core.start)", reason = "start is a placeholder." }}]
 matrix = [{{ cuda = "13.0", torch = "2.11", python = "3.12", arch = "sm90" }}]
 """
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "protocol.file.allow=always"]
-    return subprocess.check_output(["git", *identity, *map(str, arguments)], cwd=folder, text=True).strip()
-
-
-def commit(folder):
-    git(folder, "add", ".")
-    git(folder, "commit", "--quiet", "--message=Change")
-    return git(folder, "rev-parse", "HEAD")
 
 
 @pytest.fixture(scope="module")

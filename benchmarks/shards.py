@@ -1,0 +1,49 @@
+"""A simulation: flash-attn's measured file times, replayed through the real shard planner.
+
+    python -m benchmarks.shards
+
+Each core takes the next shard when it is free. Nothing is compiled.
+"""
+
+import heapq
+import tomllib
+from pathlib import Path
+
+from benchmarks.sampling import build_of
+from farm.compiler import costs, shards
+
+DATA = tomllib.loads(Path(__file__).with_name("flash_attn_times.toml").read_text())
+
+
+def file_times() -> dict[str, float]:
+    """An fp16 file that was not timed counts as its bf16 twin."""
+    timed: dict[str, float] = DATA["seconds"]
+    return {name.replace("bf16", "fp16"): seconds for name, seconds in timed.items()} | timed
+
+
+def last_end(dealt: list[list[str]], times: dict[str, float], cores: int) -> float:
+    free = [0.0] * cores
+    for files in dealt:
+        heapq.heapreplace(free, free[0] + DATA["per_shard"] + sum(times[name] for name in files))
+    return max(free)
+
+
+def main() -> None:
+    times = file_times()
+    hinted = costs.seconds_of(build_of("flash-attn"), times, {})
+    print(
+        f"Simulation: {len(times)} files, {len(DATA['seconds'])} of them timed, {sum(times.values()):.0f} s."
+    )
+    for cores in (16, 64, 256):
+        bound = max(sum(times.values()) / cores, *times.values())
+        for known, expected in (("measured times", times), ("the recipe's costs", hinted)):
+            dealt = shards.split(expected, cores)
+            took = last_end(dealt, times, cores)
+            print(
+                f"{cores:3} cores, planned from {known:18}: {len(dealt):2} shards, "
+                f"{took:5.0f} s, {took / bound:.2f}x the lower bound of {bound:.0f} s"
+            )
+
+
+if __name__ == "__main__":
+    main()

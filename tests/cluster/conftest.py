@@ -1,0 +1,93 @@
+"""A real farm: Temporal and MinIO for each module, and workers for each test."""
+
+import os
+import signal
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from farm.cluster.local import LocalFarm, local_farm
+from farm.store import audit, open_store
+from tests.support import copy_plain, edit, eventually, wheelfarm, wheelfarm_json
+
+
+@dataclass
+class Rig:
+    farm: LocalFarm
+    folder: Path
+    workers: list = field(default_factory=list)
+
+    @property
+    def store(self):
+        return open_store(self.farm.variables["WHEELFARM_STORE"])
+
+    def worker(self, name, *options, env=None, under=()):
+        """It has an object cache and job slots of its own, as another machine would."""
+        own = {kind: str(self.folder / name / kind) for kind in ("WHEELFARM_OBJECTS", "WHEELFARM_SLOTS")}
+        own["WHEELFARM_SANDBOX_PATHS"] = str(self.folder)
+        options = ["--jobs=1", "--gpus=none", "--least-disk=0.001", *options]
+        self.workers.append(self.farm.add_worker(name, options, own | (env or {}), under))
+        return self.workers[-1]
+
+    def submit(self, *arguments, status=0):
+        return wheelfarm_json("submit", *arguments, "--patience=10", status=status)["builds"]
+
+    def published(self, filename):
+        """Wait for a wheel, and see that the store is sound and has it exactly once."""
+        eventually(lambda: self.store.record(filename))
+        eventually(lambda: filename not in [each["filename"] for each in self.status()["builds"]])
+        assert len([key for key in self.store.objects.keys("wheels/") if key.endswith(filename)]) == 1
+        assert [each.filename for each in self.store.ledger().entries()].count(filename) == 1
+        assert audit.audit(self.store).problems == []
+        return self.store.record(filename)
+
+    def status(self):
+        return wheelfarm_json("status")
+
+
+class Blocker:
+    """A header that holds its compiler up until it is released."""
+
+    def __init__(self, recipe, folder):
+        self.path = folder / "blocker.h"
+        os.mkfifo(self.path)
+        edit(recipe / "source/two.cu", "__global__", f'#include "{self.path}"\n__global__')
+
+    def wait_for_compiler(self):
+        self.writer = self.path.open("w")
+
+    def release(self):
+        self.path.unlink()
+        self.path.touch()
+        self.writer.close()
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory):
+    with local_farm(tmp_path_factory.mktemp("farm")) as running, pytest.MonkeyPatch.context() as patch:
+        for name in os.environ.keys() - running.environment.keys():
+            patch.delenv(name)
+        for name, value in running.variables.items():
+            patch.setenv(name, value)
+        yield running
+
+
+@pytest.fixture
+def rig(farm, tmp_path):
+    yield (rig := Rig(farm, tmp_path))
+    if rig.store.exists() and rig.status()["builds"]:
+        wheelfarm("cancel", "*")
+    for worker in rig.workers:
+        worker.stop(signal.SIGTERM)
+        print(worker.log.read_text())
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    return copy_plain(tmp_path)
+
+
+@pytest.fixture
+def blocker(recipe, tmp_path):
+    return Blocker(recipe, tmp_path)

@@ -1,0 +1,175 @@
+"""`submit`, `worker` and `status` when no machine fails."""
+
+import json
+import os
+import re
+import subprocess
+
+import httpx
+import psutil
+import pytest
+
+from farm.cluster.services import free_port
+from farm.store import board
+from tests.store.servers import nginx
+from tests.support import (
+    TINY,
+    WHEELFARM,
+    alive,
+    copy_plain,
+    edit,
+    eventually,
+    running,
+    wheelfarm,
+    wheelfarm_json,
+)
+
+
+def steps(worker):
+    return re.findall(r"\.whl: (.*) started", worker.log.read_text())
+
+
+def test_two_workers_split_the_kernels_and_two_wheels_share_them(rig, recipe, blocker):
+    workers = [rig.worker("first"), rig.worker("second")]
+    rows = rig.submit(recipe, "--python", "3.10,3.12")
+    blocker.wait_for_compiler()
+    eventually(lambda: "waiting for its kernels" in [each["state"] for each in rig.status()["builds"]])
+    eventually(lambda: all(any(step.startswith("shard") for step in steps(each)) for each in workers))
+    assert re.search(r"shard \d of 2 on (first|second): ", wheelfarm("status").stdout)
+    blocker.release()
+    efforts = [rig.published(row["filename"]).origin.effort for row in rows]
+    assert sorted(step for each in workers for step in steps(each)) == [
+        *("final build", "final build", "shard 1 of 2", "shard 2 of 2", "survey")
+    ]
+    # Only the other Python's binding is left for a final build.
+    assert sorted((effort.hits, effort.misses) for effort in efforts) == [(2, 1), (3, 0)]
+    assert [row["status"] for row in rig.submit(recipe, "--python", "3.10,3.12")] == ["built"] * 2
+
+
+def test_a_farm_makes_the_very_wheel_that_build_makes(rig, tiny_wheel):
+    rig.worker("only", env={"WHEELFARM_OBJECTS": os.environ["WHEELFARM_OBJECTS"]})
+    (row,) = rig.submit(TINY, "--wait")
+    record = rig.store.record(row["filename"])
+    assert record.sha256 in tiny_wheel.parts
+    assert record.origin.sandbox == "bubblewrap"
+
+
+def test_submitting_twice_builds_once(rig, recipe):
+    (first,), (second,) = rig.submit(recipe), rig.submit(recipe)
+    assert (first["reason"], second["reason"]) == ("It is in the queue.", "It was already in the queue.")
+    worker = rig.worker("late")
+    rig.published(first["filename"])
+    assert steps(worker).count("final build") == 1
+
+
+def test_a_compile_error_is_not_retried_stops_no_other_and_shows_with_its_log(rig, recipe, tmp_path):
+    broken, worker = copy_plain(tmp_path / "broken"), rig.worker("only")
+    edit(broken / "source/two.cu", "= 2", "= oops<b>")
+    rows = rig.submit(broken, recipe, "--python", "3.10,3.12", "--wait", status=1)
+    assert [row["status"] for row in rows] == ["failed", "failed", "built", "built"]
+    assert all('identifier "oops" is undefined' in row["reason"] for row in rows[:2])
+    assert worker.log.read_text().count(".cu failed") == 1
+    assert "attempt 2" not in worker.log.read_text()
+
+    name = rows[0]["filename"]
+    eventually(lambda: f"wheelfarm status --log {name}" in wheelfarm("status").stdout)
+    assert "nvcc" in wheelfarm("status", "--log", name).stdout
+    eventually(lambda: not board.posted_queue(rig.store.objects).waiting)
+    with httpx.Client(base_url=rig.farm.add_index(free_port()), trust_env=False, timeout=120) as web:
+        page, seen = web.get("builds/").text, web.get("api/v1/builds").json()
+        assert name in page
+        assert "oops&lt;b&gt;" in page
+        assert [each["name"] for each in seen["workers"]] == ["only"]
+        assert "oops" in web.get(next(f["log"] for f in seen["failures"] if f["filename"] == name)).text
+
+    edit(broken / "source/two.cu", "= oops<b>", "= 2")
+    assert [row["status"] for row in rig.submit(broken, "--wait")] == ["built"]
+
+
+def test_cancelling_stops_the_compiler_and_the_wheel_can_be_submitted_again(rig, recipe, blocker):
+    worker = rig.worker("only")
+    (row,) = rig.submit(recipe)
+    blocker.wait_for_compiler()
+    compilers = [each for each in psutil.Process(worker.pid).children(True) if each.name() == "nvcc"]
+    assert compilers
+    assert "Nothing in the queue matches" in wheelfarm("cancel", "another", status=2).stderr
+    eventually(lambda: rig.status()["builds"])
+    wheelfarm("cancel", row["filename"].partition("-")[0].upper())
+    eventually(lambda: not any(map(alive, compilers)))
+    eventually(lambda: "It was cancelled." in wheelfarm("status").stdout)
+    assert not rig.store.record(row["filename"])
+    blocker.release()
+    assert [row["status"] for row in rig.submit(recipe, "--wait")] == ["built"]
+
+
+def test_a_gpu_worker_takes_only_the_checks_that_it_can_run(rig, recipe):
+    (recipe / "test_plain.py").write_text("def test_it():\n    import plain\n    assert plain\n")
+    compiler, tester = rig.worker("compiler"), rig.worker("tester", "--no-compile", "--gpus=8.6")
+    sm80, sm90 = (row["filename"] for row in rig.submit(recipe, "--arch", "sm80,sm90", "--wait"))
+    # It only says that it has a GPU, so its check is handed back for a worker that does.
+    eventually(lambda: "this machine has no GPU" in tester.log.read_text())
+    eventually(
+        lambda: (sm90, "waiting for a GPU") in [(b["filename"], b["state"]) for b in rig.status()["builds"]]
+    )
+    assert set(re.findall(r"(\S+): (.*) started", tester.log.read_text())) == {(sm80, "GPU checks")}
+    assert "GPU checks" not in steps(compiler)
+    assert rig.store.record(sm80).evidence == "import-tested"
+
+
+def test_temporal_is_reached_over_tls_with_a_client_certificate(rig, recipe, tmp_path):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    subprocess.run(
+        [
+            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"),
+            *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"),
+            *("-keyout", key, "-out", certificate),
+        ],
+        check=True,
+    )
+    front = f"""}} server {{ listen 127.0.0.1:{port} ssl http2;
+        ssl_certificate {certificate}; ssl_certificate_key {key};
+        ssl_client_certificate {certificate}; ssl_verify_client on;
+        location / {{ grpc_pass {rig.farm.variables["WHEELFARM_TEMPORAL"]}; grpc_read_timeout 5m; }}"""
+    trusting = {
+        "WHEELFARM_TEMPORAL": f"127.0.0.1:{port}",
+        "TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(certificate),
+    }
+    known = trusting | {
+        "TEMPORAL_TLS_CLIENT_CERT_PATH": str(certificate),
+        "TEMPORAL_TLS_CLIENT_KEY_PATH": str(key),
+    }
+    (folder := tmp_path / "nginx").mkdir()
+    with nginx(folder, front):
+        assert "Cannot reach Temporal" in wheelfarm("submit", recipe, env=trusting, status=1).stderr
+        worker = rig.worker("remote", env=known)
+        assert wheelfarm_json("submit", recipe, "--wait", env=known)["builds"][0]["status"] == "built"
+        worker.stop()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["submit"], 2, "Name the recipes"),
+        (["submit", "flash-attn", "--arch", "sm75"], 2, "Ampere"),
+        (["submit", TINY, "--temporal", "127.0.0.1:1"], 1, "Cannot reach Temporal at 127.0.0.1:1"),
+        (["worker", "--name", "../up", "--gpus", "none"], 2, "cannot name a worker"),
+        (["worker", "--no-compile", "--gpus", "none"], 2, "nothing to do"),
+    ],
+)
+def test_a_mistake_is_named(farm, arguments, status, message):
+    assert message in wheelfarm(*arguments, status=status).stderr
+
+
+def test_one_command_starts_a_farm_and_its_end_leaves_nothing_running(tmp_path):
+    command = [*WHEELFARM, "farm", "--folder", tmp_path, "--port", free_port(), "--json"]
+    with running(command, stdout=subprocess.PIPE) as started:
+        told = json.loads(started.stdout.readline())
+        status = ["sh", "-c", '. "$0" && exec "$@"', told["env"], *WHEELFARM, "status"]
+        assert "worker-1: slots" in subprocess.check_output(status, text=True)
+        assert "worker-1" in httpx.get(f"{told['url']}builds/", trust_env=False, timeout=120).text
+        again = wheelfarm("farm", "--folder", tmp_path, "--port", free_port(), status=1)
+        assert "A farm is running" in again.stderr
+        parts = psutil.Process(started.pid).children(recursive=True)
+        started.terminate()
+        assert started.wait() == 0
+    eventually(lambda: not any(map(alive, parts)), patience=60)
