@@ -20,8 +20,8 @@ from farm.gate.companions import retag_companions
 from farm.gate.finish import finish
 from farm.gate.publish import publish, record_gpu_run
 from farm.gate.verify import verify
-from farm.store import Conflict, Origin, Record, Store, layout
-from farm.store.copying import fetch
+from farm.store import Conflict, Origin, Record, Store
+from farm.store.copying import fetch_wheels
 from farm.store.record import now
 from farm.toolchain import sandbox, tools
 from farm.toolchain.provision import Venue, toolchain_for
@@ -116,10 +116,7 @@ def compile_share(build: Build, files: Iterable[str], settings: Settings, log: P
 def check_on_gpu(build: Build, store: Store, venue: Venue | None = None) -> None:
     """Add GPU evidence to a published wheel."""
     with work_folder() as folder:
-        for name in (*map(str, build.companions), build.filename):
-            if not (record := store.record(name)):
-                raise FarmError(f"{name} is not in the store at {store.location}.")
-            fetch(store.objects, layout.wheel(name, record.sha256), record.sha256, folder / name)
+        fetch_wheels(store, build.filenames, folder)
         verdict = verify(folder / build.filename, build.recipe, venue or Venue.of(build), gpu=True)
         if not record_gpu_run(folder / build.filename, verdict, store):
             raise Faulty(f"The GPU checks were not reached:\n{verdict.complaint}")

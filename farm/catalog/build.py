@@ -114,6 +114,10 @@ class Build:
         wanted = (companion for companion in self.release.companion if companion.serves(self.combination))
         return {replace(self.wheel, name=companion.pypi): companion for companion in wanted}
 
+    @property
+    def filenames(self) -> list[str]:
+        return [self.filename, *map(str, self.companions)]
+
     def nearest(self, fixed: tuple[str, ...] = ()) -> "Build | None":
         found = nearest(
             self.combination, lambda c: not replace(self, combination=c, host=None).obstacle, fixed

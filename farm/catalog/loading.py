@@ -14,7 +14,7 @@ from farm.catalog.model import Recipe
 from farm.errors import BadInput
 
 MAX_RECIPE_BYTES = 256 * 1024
-RECIPE_FILE = "recipe.toml"
+RECIPE_FILE, STACK_FILE = "recipe.toml", "stack.toml"
 M = TypeVar("M", bound=Table)
 
 _PACKAGE = Path(__file__).parents[1]
@@ -24,6 +24,10 @@ CATALOGUE = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAG
 
 def catalogue_names() -> list[str]:
     return sorted(file.parent.name for file in CATALOGUE.glob(f"*/{RECIPE_FILE}"))
+
+
+def stack_names() -> list[str]:
+    return sorted(file.parent.name for file in CATALOGUE.glob(f"*/{STACK_FILE}"))
 
 
 def catalogue() -> list[Recipe]:
@@ -47,8 +51,11 @@ def _locate(wanted: str) -> Path:
     names, path = catalogue_names(), Path(wanted)
     if canonicalize_name(wanted) in names:
         return CATALOGUE / canonicalize_name(wanted)
+    if canonicalize_name(wanted) in stack_names():
+        raise BadInput(f"{wanted} is a stack, and a single recipe is needed here.")
     if wanted and path.exists():
         return path
+    names += stack_names()
     close = get_close_matches(canonicalize_name(wanted), names, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"The catalogue has {', '.join(names)}."
     raise BadInput(f"{wanted!r} is neither a recipe in the catalogue nor a folder. {hint}")

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from farm.cli import building, cache, client, cluster, hosted, index, planning, store, wheels
+from farm.cli import building, cache, client, cluster, hosted, index, planning, stacks, store, wheels
 from farm.cli.output import fail
 from farm.errors import FarmError
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (building, planning, client, wheels, index, cluster, hosted, store, cache):
+for module in (building, planning, client, wheels, stacks, index, cluster, hosted, store, cache):
     app.add_typer(module.commands)
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from farm import local
-from farm.catalog import Host, Recipe, Selection, catalogue, find_recipe
+from farm.catalog import Host, Recipe, Selection, catalogue
+from farm.catalog.stacks import recipes_named
 from farm.cli.options import Kind
 from farm.combos import Runtime, parse_archs, parse_python, parse_torch
 from farm.errors import BadInput
@@ -18,7 +19,8 @@ Words = Sequence[str] | None
 
 
 def recipes(names: Words) -> list[Recipe]:
-    return [find_recipe(name) for name in dict.fromkeys(names)] if names else catalogue()
+    """A stack stands for its packages."""
+    return [each for name in dict.fromkeys(names) for each in recipes_named(name)] if names else catalogue()
 
 
 def selection(

@@ -73,13 +73,14 @@ def news(
     as_json: o.Json = False,
 ) -> None:
     """Look for releases of the recipes' packages. Prints Markdown."""
+    from farm.catalog.stacks import find_stack
     from farm.cli import choosing
     from farm.hosted.releases import new_releases
     from farm.hosted.summary import as_text
     from farm.hosted.torches import new_torches
 
-    if any("==" in name for name in names or ()):
-        raise BadInput("Name whole recipes here, without ==VERSION.")
+    if any("==" in name or find_stack(name) for name in names or ()):
+        raise BadInput("Name whole recipes here: no stack, and no ==VERSION.")
     found = list(new_torches()) if torch else []
     found += [each for recipe in choosing.recipes(names) for each in new_releases(recipe)]
     for each in found if write else ():

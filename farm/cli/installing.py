@@ -55,14 +55,14 @@ class Builder:
                     evidence="to be built",
                     modules=build.release.modules,
                 )
-                for name in building.filenames(build)
+                for name in build.filenames
             ]
         store = open_store(self.store)
         planned = planning.standing(build, store.record(build.filename))
         (outcome,) = running.build_all([planned], store, pipeline.Settings(self.jobs))
         if not outcome.record:
             raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
-        entries = [entry for entry in store.ledger().entries() if entry.filename in building.filenames(build)]
+        entries = [entry for entry in store.ledger().entries() if entry.filename in build.filenames]
         if reason := next(filter(None, (entry.yanked for entry in entries)), None):
             raise Refused(
                 f"{build.filename} was withdrawn from {store.location}: {reason}\nRaise its revision."

@@ -31,11 +31,12 @@ def new(
 
 @commands.command()
 def check(names: o.Recipes = None, as_json: o.Json = False) -> None:
-    """Validate recipes, and every combination in their matrices."""
+    """Validate recipes and stacks, and every combination in their matrices."""
     from farm.catalog import catalogue_names
+    from farm.catalog.loading import stack_names
 
     problems, lines = [], []
-    for name in names or catalogue_names():
+    for name in names or [*catalogue_names(), *stack_names()]:
         try:
             lines.append(_check(name))
         except BadInput as error:
@@ -48,15 +49,20 @@ def check(names: o.Recipes = None, as_json: o.Json = False) -> None:
 def _check(name: str) -> str:
     from farm import planning
     from farm.catalog import Selection, find_recipe
+    from farm.catalog.stacks import find_stack
     from farm.client.knowledge import load_rules
 
-    recipe = find_recipe(name)
-    load_rules(recipe.folder)
-    planned = planning.plan([recipe], Selection(), None)
+    if stack := find_stack(name):
+        title, file, recipes = stack.name, stack.file, stack.recipes
+    else:
+        recipes = (recipe := find_recipe(name),)
+        title, file = recipe.name, recipe.folder / "recipe.toml"
+        load_rules(recipe.folder)
+    planned = planning.plan(recipes, Selection(), None)
     if refusals := list(dict.fromkeys(item.reason for item in planned if item.status == "refused")):
         more = [f"... and {len(refusals) - 5} more."] if len(refusals) > 5 else []
-        raise Refused("\n".join([f"{recipe.folder / 'recipe.toml'}: in its matrix,", *refusals[:5], *more]))
-    return f"{recipe.name}: valid, {len(planned)} build{'s' * (len(planned) != 1)}"
+        raise Refused("\n".join([f"{file}: in its matrix,", *refusals[:5], *more]))
+    return f"{title}: valid, {len(planned)} build{'s' * (len(planned) != 1)}"
 
 
 @commands.command()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
-from farm.cli.output import result, say, statuses
+from farm.cli.output import findings, say, statuses
 from farm.errors import BadInput, FarmError
 
 if TYPE_CHECKING:
@@ -60,11 +60,7 @@ def verify(
     verdict = _verdict(wheel, recipe, toolchain, python, gpu, stand_in)
     if opened and record_gpu_run(wheel, verdict, opened):
         say(f"The result is recorded in {opened.location}.")
-    lines = [f"{'ok' if f.passed else 'FAILED':6} {f.check}: {f.detail}" for f in verdict.proof.findings]
-    data = {"filename": wheel.name, "passed": not verdict.proof.failures, **verdict.proof.model_dump()}
-    result("\n".join(lines), data, as_json=as_json)
-    if verdict.proof.failures:
-        raise typer.Exit(FarmError.exit_status)
+    findings(verdict.proof, {"filename": wheel.name}, as_json=as_json)
 
 
 @commands.command()

@@ -68,10 +68,6 @@ def build_prospect(want: Want, machine: Machine) -> str | None:
     return None
 
 
-def filenames(build: Build) -> list[str]:
-    return [build.filename, *map(str, build.companions)]
-
-
 def _recipes(want: Want) -> list[Recipe]:
     """Those that make the package, as their wheel or as a companion, with just the releases that serve."""
     known = [want.recipe] if want.recipe else catalogue()

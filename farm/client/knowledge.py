@@ -22,7 +22,9 @@ def general() -> GeneralRules:
 @cache
 def packages() -> dict[str, PackageRules]:
     """Every package in the catalogue. A recipe's modules count, so a plain one needs no rules."""
-    folders = sorted({file.parent for file in CATALOGUE.glob("*/*.toml")})
+    folders = sorted(
+        {file.parent for name in (RECIPE_FILE, RULES_FILE) for file in CATALOGUE.glob(f"*/{name}")}
+    )
     written = {folder.name: load_rules(folder) for folder in folders}
     parts = {part for rules in written.values() for part in rules.distributions}
     return {name: _with_modules(name, rules) for name, rules in written.items() if name not in parts}

@@ -1,4 +1,4 @@
-"""What the user asks to install: packages, modules, recipes' folders and variants."""
+"""What the user asks to install: packages, modules, stacks, recipes' folders and variants."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from farm.catalog import Recipe, find_recipe
+from farm.catalog.stacks import find_stack
 from farm.client import knowledge
 from farm.client.index import Index
 from farm.combos.claims import Claims
@@ -23,7 +24,7 @@ class Want:
     module: str | None = None
     """Asked for by this name, so the wheel must hold it."""
     recipe: Recipe | None = None
-    """One from outside the catalogue."""
+    """What `--build` would build, if it is not simply the catalogue's."""
 
     @property
     def name(self) -> str:
@@ -57,7 +58,19 @@ def read_wants(words: Sequence[str], index: Index | None) -> list[Want]:
     texts = [text.strip() for word in words for text in re.split(r",(?=\s*[A-Za-z]|\s*$)(?![^\[]*\])", word)]
     if not 0 < len(texts := list(filter(None, texts))) <= MAX_WANTS:
         raise BadInput(f"Name from 1 to {MAX_WANTS} packages to install.")
-    return [_want(text, index) for text in texts]
+    return [want for text in texts for want in _of_stack(text, index) or [_want(text, index)]]
+
+
+def _of_stack(text: str, index: Index | None) -> list[Want]:
+    """Its packages at their releases. A companion for only some CUDAs comes as another's requirement."""
+    wants = []
+    for recipe in stack.recipes if (stack := find_stack(text)) else ():
+        (release,) = recipe.release
+        wants.append(Want(Requirement(f"{recipe.name}=={release.version}"), recipe=recipe))
+        wants += [
+            _want(f"{each.pypi}=={release.version}", index) for each in release.companion if not each.cuda
+        ]
+    return wants
 
 
 def _want(text: str, index: Index | None) -> Want:

@@ -1,6 +1,8 @@
 """Run upstream's own build, with the wrapper as its compilers."""
 
+import errno
 import os
+import shutil
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -23,11 +25,13 @@ from farm.compiler.schedule import Progress, Scheduler
 from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
-from farm.errors import Faulty
+from farm.errors import FarmError, Faulty
 from farm.store.proof import Effort
 from farm.toolchain.parts import Part, parts_of
+from farm.units import size
 
 Watch = Callable[[Progress], None]
+_NEARLY_FULL = 500 * 10**6
 
 
 class FaultyKernel(Faulty):
@@ -113,7 +117,15 @@ def _run(
     return wheel, tally
 
 
-def _failure(tally: Tally, workspace: Workspace, log: Path) -> Faulty:
+def _failure(tally: Tally, workspace: Workspace, log: Path) -> FarmError:
+    fault = _fault(tally, workspace, log)
+    # On a full disk a compiler may not even manage to say so.
+    if (free := shutil.disk_usage(workspace.root).free) < _NEARLY_FULL:
+        return FarmError(f"{fault}\n{os.strerror(errno.ENOSPC)} may be the cause: {size(free)} are free.")
+    return fault
+
+
+def _fault(tally: Tally, workspace: Workspace, log: Path) -> Faulty:
     if tally.failure:
         call, output = tally.failure
         return (FaultyKernel if call.torch_free else Faulty)(f"{call.name} failed:\n{first_error(output)}")
@@ -136,7 +148,7 @@ def _run_backend(
         env = {**(extra_environ or {}), **script_environment(build, workspace)}
         _, caller, _, exchange = cmd  # of pyproject_hooks: Python, its script, the hook and a folder
         folder, sandbox = Path(cwd or os.curdir), workspace.sandbox.showing([Path(caller)])
-        command = sandbox.around(cmd, folder, [workspace.root, Path(exchange)])
+        command = sandbox.around(cmd, folder, [workspace.root, Path(exchange)], measured=True)
         finished = process.run(command, cwd=folder, env=env, log=log)
         ended(finished)
         if finished.status != 0:

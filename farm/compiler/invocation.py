@@ -110,7 +110,7 @@ class Invoker:
         """The flags are the build script's, so a compiler is trusted no more than it."""
         workspace, root = self._workspace, self._workspace.root
         sandbox = workspace.sandbox.showing([self._objects.ccache.parents[1]] if self._objects else [])
-        command = sandbox.around(command, root, [root, *write], seen_as={root: _FIXED_ROOT})
+        command = sandbox.around(command, root, [root, *write], seen_as={root: _FIXED_ROOT}, measured=True)
         finished = process.run(command, cwd=root, env=workspace.compiler_environment() | env, started=started)
         if finished.status != 0 and finished.output.startswith("bwrap: "):  # no fault of the source's
             raise FarmError(f"The sandbox could not be set up:\n{finished.tail()}")

@@ -46,24 +46,20 @@ class Subject:
         return contents.binaries(self.tree)
 
     @cached_property
-    def _requirements(self) -> list[Requirement]:
+    def requirements(self) -> list[Requirement]:
+        """Those of extras are left out."""
         try:
-            return [Requirement(line) for line in self.metadata.get_all("Requires-Dist", [])]
+            found = [Requirement(line) for line in self.metadata.get_all("Requires-Dist", [])]
         except InvalidRequirement as error:
             raise BadInput(f"{self.wheel.name} has a requirement that cannot be read: {error}") from None
+        return [each for each in found if "extra" not in str(each.marker or "")]
 
     def requirements_beyond(self, provided: Collection[str]) -> list[str]:
-        """Those of extras are left out."""
-        wanted = [r for r in self._requirements if "extra" not in str(r.marker or "")]
-        return [
-            str(requirement) for requirement in wanted if canonicalize_name(requirement.name) not in provided
-        ]
+        return [str(each) for each in self.requirements if canonicalize_name(each.name) not in provided]
 
     @property
     def required_torch(self) -> Minor | None:
-        pins = [
-            pin for r in self._requirements if canonicalize_name(r.name) == "torch" for pin in r.specifier
-        ]
+        pins = [pin for r in self.requirements if canonicalize_name(r.name) == "torch" for pin in r.specifier]
         return next((Minor.of(pin.version) for pin in pins if pin.operator == "=="), None)
 
     @property

@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from farm import process
+from farm.catalog.model import Assertion
 from farm.combos import Arch
 from farm.errors import FarmError
 from farm.gate.inspection import Flaw
@@ -58,34 +59,44 @@ def _confined(environment: Environment, box: Sandbox, command: process.Command, 
     return box.showing(shown).around(command, cwd, [cwd], gpus=True)
 
 
-def imports(subject: Subject, environment: Environment, site: Path, box: Sandbox) -> str:
-    if not subject.modules:
+def imports(
+    subjects: Sequence[Subject],
+    environment: Environment,
+    site: Path,
+    box: Sandbox,
+    more: Sequence[Assertion] = (),
+) -> str:
+    """All in one process."""
+    if not (modules := [module for subject in subjects for module in subject.modules]):
         raise Flaw("It holds no extension module.")
-    assertions = [(each.code, each.reason) for each in subject.release.assertion] if subject.release else []
-    request = json.dumps([str(site), ["torch"] if subject.links_torch else [], subject.modules, assertions])
+    own = [each for subject in subjects if subject.release for each in subject.release.assertion]
+    assertions = [(each.code, each.reason) for each in (*own, *more)]
+    links_torch = any(subject.links_torch for subject in subjects)
+    request = json.dumps([str(site), ["torch"] if links_torch else [], modules, assertions])
     command: process.Command = [environment.python, "-c", _IMPORT, request]
     command = _confined(environment, box, command, site)
     finished = process.run(command, cwd=site, env=_variables(environment, site), timeout=_IMPORT_LIMIT)
-    under = f"under torch {environment.facts.machine.torch}" if subject.links_torch else "without torch"
+    under = f"under torch {environment.facts.machine.torch}" if links_torch else "without torch"
     steps = re.findall(r"(?m)^step: (.*)$", finished.output) or ["Python does not start"]
     if finished.status == 0 and steps[-1] == "done":
-        return f"{', '.join(subject.modules)} {under}" + (
+        return f"{', '.join(modules)} {under}" + (
             f"; assertions that hold: {len(assertions)}" if assertions else ""
         )
-    crash = "it hangs" if finished.timed_out else f"Python dies of signal {-finished.status}"
-    raise Flaw(f"{steps[-1].rstrip('.')} {under}: {crash if finished.status < 0 else finished.tail(1)}")
+    signal = -finished.status if finished.status < 0 else finished.status - 128  # as bubblewrap tells it
+    crash = "it hangs" if finished.timed_out else f"Python dies of signal {signal}"
+    raise Flaw(f"{steps[-1].rstrip('.')} {under}: {crash if signal > 0 else finished.tail(1)}")
 
 
-def gpu_for(subject: Subject, environment: Environment, box: Sandbox) -> tuple[int, Arch]:
-    """The number and kind of a GPU that can run the wheel."""
+def gpu_for(subjects: Sequence[Subject], environment: Environment, box: Sandbox) -> tuple[int, Arch]:
+    """The number and kind of a GPU that can run the wheels."""
     variables = process.clean_environment(keep=_DRIVER) | environment.variables
     machine = probe(environment.python, variables, partial(_confined, environment, box)).machine
     gpus = [Arch.parse(gpu) for gpu in machine.gpus]
     for number, gpu in enumerate(gpus):
-        if any(arch.runs_on(gpu) for arch in subject.name.tag.archs):
+        if all(any(arch.runs_on(gpu) for arch in each.name.tag.archs) for each in subjects):
             return number, gpu
     has = f"has only {', '.join(map(str, sorted(set(gpus))))}" if gpus else "has no GPU that torch can use"
-    raise FarmError(f"The GPU checks of {subject.name.label} cannot run: this machine {has}.")
+    raise FarmError(f"The GPU checks of {subjects[0].name.label} cannot run: this machine {has}.")
 
 
 def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], number: int, box: Sandbox) -> str:

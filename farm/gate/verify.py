@@ -27,7 +27,7 @@ class Verdict:
 
     @property
     def complaint(self) -> str:
-        return "\n".join(f"{finding.check}: {finding.detail}" for finding in self.proof.failures)
+        return "\n".join(f"{each.check}: {each.detail}" for each in self.proof.failures)
 
 
 def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: bool = False) -> Verdict:
@@ -44,7 +44,7 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
         code = inspection.device_code(subject, cuobjdump)
         findings, ran_on = list(_inspect(subject, code)), None
         findings += [
-            _finding(each.name.name, partial(_inspect_companion, each, cuobjdump)) for each in companions
+            finding(each.name.name, partial(_inspect_companion, each, cuobjdump)) for each in companions
         ]
         if combination := subject.combination:
             wheels = [subject, *companions]
@@ -60,11 +60,11 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
                 if subject.release
                 else environment
             )
-            findings.append(_finding("imports", lambda: trial.imports(subject, stubbed, site, box)))
-            if gpu and recipe and all(finding.passed for finding in findings):
-                number, ran_on = trial.gpu_for(subject, environment, box)
+            findings.append(finding("imports", lambda: trial.imports([subject], stubbed, site, box)))
+            if gpu and recipe and all(each.passed for each in findings):
+                number, ran_on = trial.gpu_for([subject], environment, box)
                 findings.append(
-                    _finding(
+                    finding(
                         "gpu", lambda: trial.gpu_checks(environment, site, recipe.gpu_checks, number, box)
                     )
                 )
@@ -103,16 +103,16 @@ def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
 
 
 def _inspect(subject: Subject, code: dict[str, set[str]]) -> Iterator[Finding]:
-    yield _finding("identity", lambda: inspection.identity(subject))
-    yield _finding("record", lambda: inspection.record(subject))
-    yield _finding("licence", lambda: inspection.licence(subject))
-    yield _finding("architectures", lambda: inspection.architectures(subject, code))
-    yield _finding("platform", lambda: inspection.platform(subject))
-    yield _finding("bundled", lambda: inspection.bundled(subject))
-    yield _finding("rpath", lambda: inspection.search_paths(subject))
+    yield finding("identity", lambda: inspection.identity(subject))
+    yield finding("record", lambda: inspection.record(subject))
+    yield finding("licence", lambda: inspection.licence(subject))
+    yield finding("architectures", lambda: inspection.architectures(subject, code))
+    yield finding("platform", lambda: inspection.platform(subject))
+    yield finding("bundled", lambda: inspection.bundled(subject))
+    yield finding("rpath", lambda: inspection.search_paths(subject))
 
 
-def _finding(check: str, run: Callable[[], str]) -> Finding:
+def finding(check: str, run: Callable[[], str]) -> Finding:
     try:
         return Finding(check=check, passed=True, detail=run())
     except inspection.Flaw as flaw:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from farm.combos.channel import Channel, long_tag
-from farm.errors import BadInput
+from farm.errors import BadInput, FarmError
 from farm.folders import work_folder
 from farm.store import layout
 from farm.store.ledger import Entry, Ledger
@@ -32,6 +32,14 @@ def verified(objects: Objects, key: str, sha256: str) -> Iterator[bytes]:
 def fetch(objects: Objects, key: str, sha256: str, to: Path) -> None:
     with to.open("wb") as file:
         file.writelines(verified(objects, key, sha256))
+
+
+def fetch_wheels(store: Store, filenames: Sequence[str], folder: Path) -> list[Path]:
+    for name in filenames:
+        if not (record := store.record(name)):
+            raise FarmError(f"{name} is not in the store at {store.location}.")
+        fetch(store.objects, layout.wheel(name, record.sha256), record.sha256, folder / name)
+    return [folder / name for name in filenames]
 
 
 @dataclass(frozen=True)

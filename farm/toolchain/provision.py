@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -62,7 +63,7 @@ def with_system_libraries(
     path = [environment.variables.get("LD_LIBRARY_PATH")]
     if driver and not ctypes.util.find_library("cuda"):
         folder.mkdir()
-        (folder / _DRIVER).symlink_to(tools.driver_stub())
+        shutil.copy(tools.driver_stub(), folder / _DRIVER)
         path.append(str(folder))
     if len(driver) < len(release.system_libraries) and (packages := packages_for(release, c)):
         path.append(str(packages / "lib"))

@@ -17,8 +17,7 @@ _OF_ETC = ("alternatives", "ld.so.cache", "passwd", "group", "nsswitch.conf", "o
 _PRIVATE = ("home", "root", "tmp", "run", "var", "dev", "proc")
 _OF_A_PREFIX = ("bin", "include", "lib", "lib64", "libexec")
 _GPUS = ("nvidia*", "kfd", "dri", "dxg")
-# As process 1 the command is bubblewrap's own child, so that its CPU time and memory reach us.
-_ALONE = ("--unshare-all", "--as-pid-1", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
+_ALONE = ("--unshare-all", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
 
 
 @dataclass(frozen=True)
@@ -40,14 +39,19 @@ class Sandbox:
         *,
         seen_as: Mapping[Path, str] | None = None,
         gpus: bool = False,
+        measured: bool = False,
     ) -> process.Command:
-        """`seen_as` gives writable folders a second name, which is the same on every machine."""
+        """`seen_as` gives writable folders a second name, which is the same on every machine.
+
+        The CPU time and memory of a command reach us only if it is `measured`: it is then process 1,
+        which gets no signal that it sends to itself.
+        """
         if not self.program:
             return command
         seen_as = seen_as or {}
         devices = [path for name in _GPUS for path in Path("/dev").glob(name)] if gpus else []
         return [
-            *(self.program, *_ALONE, "--tmpfs", "/tmp"),
+            *(self.program, *_ALONE, *["--as-pid-1"] * measured, "--tmpfs", "/tmp"),
             *_read_only(self.on_host, self.readable),
             *(word for path in write for word in ("--bind", path, path)),
             *(word for path, name in seen_as.items() for word in ("--bind", path, name)),

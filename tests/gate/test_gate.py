@@ -14,7 +14,7 @@ from farm.gate import contents, trial
 from farm.gate.finish import finish, pack
 from farm.gate.inspection import Flaw
 from farm.gate.verify import verify
-from farm.toolchain import managed
+from farm.toolchain import managed, sandbox
 from tests.support import TINY, edit, wheelfarm, wheelfarm_json
 
 
@@ -170,7 +170,7 @@ def test_gpu_checks_that_fail_or_only_skip_are_no_evidence(tree, tmp_path, body,
     (check := tmp_path / "test_x.py").write_text(f"import pytest, torch, tiny\ndef test_x():\n    {body}\n")
     environment = managed.environment(expand(load_recipe(TINY))[0].combination, ["pytest"])
     with pytest.raises(Flaw, match=expected):
-        trial.gpu_checks(environment, tree, [check], 0)
+        trial.gpu_checks(environment, tree, [check], 0, sandbox.find())
 
 
 def test_without_a_gpu_there_is_no_gpu_evidence(tiny_wheel, monkeypatch):

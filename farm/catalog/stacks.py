@@ -1,0 +1,76 @@
+"""Stacks: named sets of releases that work together. docs/stacks.md describes each key."""
+
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from pydantic import Field, PrivateAttr
+
+from farm.catalog import fields as f
+from farm.catalog.fields import Many, Table
+from farm.catalog.loading import CATALOGUE, STACK_FILE, find_recipe, load_table, stack_names
+from farm.catalog.matrix import Row
+from farm.catalog.model import Assertion, Recipe
+from farm.errors import BadInput
+
+
+class Stack(Table):
+    name: f.Name
+    summary: str
+    packages: Many[str] = Field(min_length=1, max_length=50)
+    check_requires: Many[f.Dependency] = ()
+    assertion: Many[Assertion] = ()
+    matrix: Many[Row] = Field(min_length=1)
+
+    _folder: Path = PrivateAttr()
+    _recipes: tuple[Recipe, ...] = PrivateAttr()
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        """Each with one release, whose matrix is the stack's."""
+        return self._recipes
+
+    @property
+    def file(self) -> Path:
+        return self._folder / STACK_FILE
+
+    @property
+    def gpu_checks(self) -> list[Path]:
+        return sorted(self._folder.glob("test_*.py"))
+
+
+def stacks() -> list[Stack]:
+    return [_load(CATALOGUE / name / STACK_FILE) for name in stack_names()]
+
+
+def find_stack(wanted: str) -> Stack | None:
+    """A name in the catalogue, or the path of a stack's folder or file."""
+    if (name := canonicalize_name(wanted.strip())) in stack_names():
+        return _load(CATALOGUE / name / STACK_FILE)
+    path = Path(wanted.strip())
+    file = path if path.name == STACK_FILE else path / STACK_FILE
+    return _load(file) if "/" in wanted and file.is_file() else None
+
+
+def recipes_named(wanted: str) -> tuple[Recipe, ...]:
+    return stack.recipes if (stack := find_stack(wanted)) else (find_recipe(wanted),)
+
+
+def _load(file: Path) -> Stack:
+    stack = load_table(Stack, file)
+    stack._folder = file.parent.resolve()
+    try:
+        stack._recipes = tuple(_member(stack, package) for package in stack.packages)
+    except BadInput as error:
+        raise BadInput(f"{file}: packages: {error}") from None
+    names = [recipe.name for recipe in stack.recipes]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise BadInput(f"{file}: packages: {twice} is given twice. Keep one.")
+    return stack
+
+
+def _member(stack: Stack, package: str) -> Recipe:
+    if "==" not in package:
+        raise BadInput(f"{package!r} needs its release, as in flash-attn==2.8.3.")
+    recipe = find_recipe(str(stack._folder / package) if "/" in package else package)
+    releases = tuple(release.model_copy(update={"matrix": stack.matrix}) for release in recipe.release)
+    return recipe.model_copy(update={"release": releases})

@@ -1,0 +1,80 @@
+"""`stack`: list the stacks, and check one as a set."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.cli import options as o
+from farm.cli.output import findings, result
+from farm.errors import BadInput, FarmError
+
+if TYPE_CHECKING:
+    from farm.catalog import Selection
+    from farm.catalog.stacks import Stack
+    from farm.store import Store
+
+commands = typer.Typer()
+group = typer.Typer(help="Sets of packages that work together.", no_args_is_help=True)
+commands.add_typer(group, name="stack")
+
+
+@group.command("list")
+def list_stacks(as_json: o.Json = False) -> None:
+    """Show the catalogue's stacks. `build`, `plan`, `submit` and `install` take their names."""
+    from farm.catalog.stacks import stacks
+
+    rows = [each.model_dump(include={"name", "summary", "packages"}) for each in stacks()]
+    lines = [f"{row['name']}: {row['summary']}\n  {', '.join(row['packages'])}" for row in rows]
+    result("\n".join(lines), {"stacks": rows}, as_json=as_json)
+
+
+@group.command()
+def verify(
+    name: Annotated[str, typer.Argument(metavar="STACK", help="A catalogue name or a stack's folder.")],
+    wheels: Annotated[
+        list[Path] | None, typer.Argument(metavar="[WHEEL...]", help="Default: those in the store.")
+    ] = None,
+    gpu: Annotated[bool, o.option("gpu", "Also run the stack's GPU checks.")] = False,
+    cuda: o.Cuda = None,
+    rocm: o.Rocm = None,
+    torch: o.Torch = None,
+    python: o.Python = None,
+    arch: o.Arch = None,
+    toolchain: o.ToolchainKind = o.Kind.managed,
+    store: o.StoreLocation = None,
+    as_json: o.Json = False,
+) -> None:
+    """Hold the wheels of one combination to their stack: complete, consistent, and working side by side."""
+    from farm.catalog.stacks import find_stack
+    from farm.cli import choosing
+    from farm.folders import work_folder
+    from farm.gate.stack import verify_stack
+    from farm.store import open_store
+    from farm.toolchain import host
+    from farm.toolchain.provision import Venue
+
+    if not (stack := find_stack(name)):
+        raise BadInput(f"{name!r} is neither in `wheelfarm stack list` nor a folder with a stack.toml.")
+    if gpu and not stack.gpu_checks:
+        raise BadInput(f"There are no GPU checks for {stack.name}: they are the test_*.py files beside it.")
+    selection = choosing.selection(cuda, rocm, torch, python, arch, None, toolchain, stack.recipes)
+    venue = Venue(host.environment(selection.host.python) if selection.host else None)
+    with work_folder() as folder:
+        files = wheels or _from_store(stack, selection, open_store(store), folder)
+        findings(verify_stack(stack, files, venue, gpu=gpu), {"stack": stack.name}, as_json=as_json)
+
+
+def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: Path) -> list[Path]:
+    from farm import planning
+    from farm.store.copying import fetch_wheels
+
+    planned = planning.plan(stack.recipes, selection, store)
+    planning.require_no_refusals(planned)
+    if len(planned) > len(stack.recipes):
+        raise BadInput(
+            f"Choose one combination of {stack.name}, such as {planned[0].build.combination.options}."
+        )
+    if missing := [item.build.filename for item in planned if item.status == "missing"]:
+        raise FarmError(f"{store.location} lacks {', '.join(missing)}. Build the stack first.")
+    return [file for item in planned for file in fetch_wheels(store, item.build.filenames, folder)]
