@@ -2,34 +2,38 @@
 
     python -m benchmarks.submission
 
-`submit`, Temporal, MinIO and the workflows are real. Nothing is compiled: a stand-in ends each task at once,
-and answers a survey with a shard for each of flash-attn's files, as the planner does on a large farm.
+`submit`, Temporal, MinIO and the workflows are real. A history grows only with its family, the wheels that
+share kernels, so the largest family is then run to its end. Nothing is compiled: a stand-in ends each task at
+once, and answers a survey with 73 shards, as the planner does for flash-attn on a large farm.
 """
 
 import json
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from benchmarks.shards import file_times
 from farm import process
+from farm.catalog import Build, expand, find_recipe
 from farm.cluster import queue, workflows
-from farm.cluster.local import local_farm
+from farm.cluster.local import LocalFarm, local_farm
 from farm.cluster.messages import COMPILING, WORKFLOWS, Task
+from farm.compiler import costs
 
 MATRIX = ["flash-attn", "dropout-layer-norm", "fused-dense-lib", "xentropy-cuda-lib", "rotary-emb"]
+SHARDS = [[f"csrc/flash_attn/src/flash_fwd_split_hdim{number}_bf16_causal_sm80.cu"] for number in range(73)]
 # Temporal's defaults, at which it ends a workflow or refuses a message.
 EVENTS, HISTORY_BYTES, PAYLOAD_BYTES = 51_200, 50 * 1024**2, 2 * 1024**2
 
 
 @activity.defn
 async def step(task: Task) -> list[list[str]]:
-    return [[name] for name in file_times()] if task.step == "survey" else []
+    return SHARDS if task.step == "survey" else []
 
 
 async def run_through(client: Client, filenames: list[str]) -> None:
@@ -55,14 +59,27 @@ async def run_through(client: Client, filenames: list[str]) -> None:
         print(f"{name}: {found:,}, {found / limit:.1%} of the limit")
 
 
+def submit(farm: LocalFarm, words: list[str]) -> list[str]:
+    began, command = time.monotonic(), [sys.executable, "-m", "farm", "submit", *words, "--json"]
+    output = process.output_of(command, doing="submit", env=farm.environment)
+    filenames = [row["filename"] for row in json.loads(output.splitlines()[-1])["builds"]]
+    print(f"{len(filenames)} builds submitted in {time.monotonic() - began:.1f} s", flush=True)
+    return filenames
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch, local_farm(Path(scratch)) as farm:
-        began, command = time.monotonic(), [sys.executable, "-m", "farm", "submit", *MATRIX, "--json"]
-        output = process.output_of(command, doing="submit", env=farm.environment)
-        rows = json.loads(output.splitlines()[-1])["builds"]
-        filenames = [row["filename"] for row in rows if row["status"] == "queued"]
-        print(f"{len(filenames)} builds submitted in {time.monotonic() - began:.1f} s", flush=True)
-        queue.with_client(farm.variables["WHEELFARM_TEMPORAL"], lambda client: run_through(client, filenames))
+    families = defaultdict[str, list[Build]](list)
+    for build in (build for name in MATRIX for build in expand(find_recipe(name))):
+        families[costs.family(build)].append(build)
+    largest = max(families.values(), key=len)[0]
+    runtime, archs = largest.combination.runtime, largest.combination.archs
+    with tempfile.TemporaryDirectory() as scratch:
+        with local_farm(Path(scratch) / "whole") as farm:
+            submit(farm, MATRIX)
+        with local_farm(Path(scratch) / "family") as farm:
+            print(f"the largest family: {costs.family(largest)}")
+            names = submit(farm, [largest.recipe.name, f"--cuda={runtime.version}", f"--arch={archs[0]}"])
+            queue.with_client(farm.variables["WHEELFARM_TEMPORAL"], lambda client: run_through(client, names))
 
 
 if __name__ == "__main__":

@@ -81,6 +81,8 @@ def temporal(folder: Path, port: int) -> Service:
     """Its development server, which keeps its work in one file."""
     program, env = conda.prefix(["temporalio-cli"]) / "bin" / "temporal", _own_environment(folder)
     options = ["--headless", "--ip=127.0.0.1", f"--port={port}", f"--db-filename={folder / 'temporal.db'}"]
+    # Twice as fast. A power cut may lose the last submissions, but a killed server loses nothing.
+    options += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL"]
 
     def is_ready() -> bool:
         asking: process.Command = [program, "workflow", "count", f"--address=127.0.0.1:{port}"]
