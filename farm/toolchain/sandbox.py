@@ -51,7 +51,8 @@ class Sandbox:
         seen_as = seen_as or {}
         devices = [path for name in _GPUS for path in Path("/dev").glob(name)] if gpus else []
         return [
-            *(self.program, *_ALONE, *["--as-pid-1"] * measured, "--tmpfs", "/tmp"),
+            self.program,
+            *(*_ALONE, *["--as-pid-1"] * measured, "--tmpfs", "/tmp"),
             *_read_only(self.on_host, self.readable),
             *(word for path in write for word in ("--bind", path, path)),
             *(word for path, name in seen_as.items() for word in ("--bind", path, name)),
