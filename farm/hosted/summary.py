@@ -46,5 +46,7 @@ def _note(item: Planned) -> str:
 def as_text(texts: Iterable[str]) -> list[str]:
     """An indented block, in which a recipe's words can be neither markup nor a mention."""
     return [
-        f"    {line}" for text in dict.fromkeys(texts) for line in [*text[:_REASON_LENGTH].splitlines(), ""]
+        f"    {line}".rstrip()
+        for text in dict.fromkeys(texts)
+        for line in [*text[:_REASON_LENGTH].splitlines(), ""]
     ]

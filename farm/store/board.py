@@ -129,8 +129,11 @@ def _failures(project: Project) -> Iterator[dict[str, Any]]:
     """The builds, and the GPU checks, whose last try failed."""
     for filename, events in project.events.items():
         wheel = project.wheels.get(filename)
-        tries = [event for event in events if event.kind in ("failure", "gpu")]
-        if not tries or (wheel and (wheel.evidence == "gpu-tested" or tries[-1].time <= wheel.published)):
+        since = wheel.published if wheel else ""
+        tries = [
+            each for each in events if each.kind == "gpu" or (each.kind == "failure" and each.time > since)
+        ]
+        if not tries or (wheel and wheel.evidence == "gpu-tested"):
             continue
         last = tries[-1]
         reason = "\n".join(finding.detail for finding in last.proof.failures) if last.proof else last.reason
