@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 from farm.cluster.local import LocalFarm, local_farm
 from farm.store import audit, open_store
-from tests.support import copy_plain, edit, eventually, wheelfarm, wheelfarm_json
+from tests.support import ROOT, WHEELFARM, copy_plain, edit, eventually, wheelfarm_json
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Rig:
         return self.workers[-1]
 
     def submit(self, *arguments, status=0):
-        return wheelfarm_json("submit", *arguments, "--patience=10", status=status)["builds"]
+        return wheelfarm_json("submit", *arguments, status=status)["builds"]
 
     def published(self, filename):
         """Wait for a wheel, and see that the store is sound and has it exactly once."""
@@ -76,8 +77,7 @@ def farm(tmp_path_factory):
 @pytest.fixture
 def rig(farm, tmp_path):
     yield (rig := Rig(farm, tmp_path))
-    if rig.store.exists() and rig.status()["builds"]:
-        wheelfarm("cancel", "*")
+    subprocess.run([*WHEELFARM, "cancel", "*"], cwd=ROOT)  # most often nothing is left
     for worker in rig.workers:
         worker.stop(signal.SIGTERM)
         print(worker.log.read_text())

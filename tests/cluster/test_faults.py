@@ -13,10 +13,12 @@ from farm.toolchain import sandbox
 from tests.store.faults import faulty_proxy
 from tests.support import alive, eventually
 
+IMPATIENT = "--patience=10"
+
 
 def test_a_worker_killed_while_it_compiles(rig, recipe, blocker):
     doomed = rig.worker("doomed")
-    (row,) = rig.submit(recipe)
+    (row,) = rig.submit(recipe, IMPATIENT)
     blocker.wait_for_compiler()
     started = psutil.Process(doomed.pid).children(recursive=True)
     assert "nvcc" in [each.name() for each in started]
@@ -42,7 +44,7 @@ def test_a_worker_killed_while_it_uploads(rig, recipe):
     with faulty_proxy(rig.farm.variables["AWS_ENDPOINT_URL"]) as proxy:
         proxy.rule = rule
         doomed = rig.worker("doomed", env={"AWS_ENDPOINT_URL_S3": proxy.url})
-        (row,) = rig.submit(recipe)
+        (row,) = rig.submit(recipe, IMPATIENT)
         assert uploading.wait(300)
         started = psutil.Process(doomed.pid).children(recursive=True)
         doomed.stop(signal.SIGKILL)
@@ -55,7 +57,7 @@ def test_a_worker_killed_while_it_uploads(rig, recipe):
 
 def test_temporal_restarts(rig, recipe, blocker):
     worker = rig.worker("only")
-    (row,) = rig.submit(recipe)
+    (row,) = rig.submit(recipe, IMPATIENT)
     blocker.wait_for_compiler()
     rig.farm.temporal.stop(signal.SIGKILL)
     blocker.release()
