@@ -2,10 +2,12 @@
 
     python -m benchmarks.shards
 
-Each core takes the next shard when it is free. Nothing is compiled.
+Each core takes a shard when it is free. Temporal hands them out in no fixed order, so the figure is
+the worst of many shuffles. Nothing is compiled.
 """
 
 import heapq
+import random
 import tomllib
 from pathlib import Path
 
@@ -38,7 +40,8 @@ def main() -> None:
         bound = max(sum(times.values()) / cores, *times.values())
         for known, expected in (("measured times", times), ("the recipe's costs", hinted)):
             dealt = shards.split(expected, cores)
-            took = last_end(dealt, times, cores)
+            orders = (random.Random(seed).sample(dealt, len(dealt)) for seed in range(200))
+            took = max(last_end(order, times, cores) for order in orders)
             print(
                 f"{cores:3} cores, planned from {known:18}: {len(dealt):2} shards, "
                 f"{took:5.0f} s, {took / bound:.2f}x the lower bound of {bound:.0f} s"
