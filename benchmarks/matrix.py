@@ -1,11 +1,12 @@
-"""The whole dropout-layer-norm for 2 torch by 2 Python, from an empty object cache.
+"""A whole recipe for 2 torch by 2 Python: what the first wheel costs, and each further one.
 
-    python -m benchmarks.matrix [FOLDER]
+    python -m benchmarks.matrix RECIPE [--warm] [--folder FOLDER]
 
 Each wheel is one `wheelfarm build`, gate and store included, with its toolchain already there.
-A last build, with every file in the cache, is all overhead. FOLDER, if given, keeps the results.
+A last build, with every file in the cache, is all overhead.
 """
 
+import argparse
 import json
 import os
 import sys
@@ -16,41 +17,68 @@ from pathlib import Path
 from benchmarks.sampling import Timing, build_of, timed
 from farm import process
 from farm.combos import FALLBACK, Combination, Minor
+from farm.compiler import costs
 from farm.toolchain import managed, tools
 
-RECIPE = "dropout-layer-norm"
-# The wheel for the fallback combination comes later, and so is made of another torch's objects.
+# From cold, the wheel for the fallback combination is made of another torch's objects.
 MATRIX = [
     replace(FALLBACK, torch=Minor(2, torch), python=Minor(3, python))
     for torch, python in ((13, 10), (11, 12), (13, 12), (11, 10))
 ]
 
 
-def build(combination: Combination, store: Path) -> Timing:
+def build(recipe: str, combination: Combination, store: Path) -> Timing:
     jobs = str(len(os.sched_getaffinity(0)))
     options = [*combination.options.split(), "--store", str(store), "--jobs", jobs, "--json"]
     with timed() as timing:
-        output = process.output_of([sys.executable, "-m", "farm", "build", RECIPE, *options], doing="build")
-    effort = json.loads(output.splitlines()[-1])["builds"][0]["effort"]
+        output = process.output_of([sys.executable, "-m", "farm", "build", recipe, *options], doing="build")
+    built = json.loads(output.splitlines()[-1])["builds"][0]
+    effort, size = built["effort"], next(store.rglob(built["filename"])).stat().st_size
     print(
-        f"{build_of(RECIPE, combination).label}  {timing}  {effort['hits']} hits, {effort['misses']} misses"
+        f"{built['label']}  {timing}  {effort['hits']} hits, {effort['misses']} misses, {size / 1e6:.1f} MB"
     )
     return timing
 
 
-def main(folder: Path) -> None:
-    if (folder / "objects").exists():
-        sys.exit(f"{folder} has an object cache already, so the first build would not be cold.")
+def compare(first_cpu: float, further: list[Timing]) -> None:
+    cpu = [timing.cpu for timing in further]
+    print(f"the first takes {first_cpu:.0f} s CPU, {first_cpu / max(cpu):.1f}x the dearest further wheel")
+    print(f"all four take {1 + sum(cpu) / first_cpu:.3f}x the CPU of the first")
+
+
+def from_cold(recipe: str, folder: Path) -> None:
     os.environ["WHEELFARM_OBJECTS"] = str(folder / "objects")
+    first, *further = (build(recipe, combination, folder / "store") for combination in MATRIX)
+    print(f"the slowest further wheel is {first.wall / max(timing.wall for timing in further):.1f}x faster")
+    compare(first.cpu, further)
+    print(f"overhead: {build(recipe, FALLBACK, folder / 'again').wall:.1f} s")
+
+
+def from_warm(recipe: str, folder: Path) -> None:
+    """The first wheel's CPU time is its files', as the scheduler measured them, and the overhead."""
+    first = build_of(recipe)
+    if costs.estimates([first])[0].cached:
+        sys.exit(f"The object cache lacks files of {first.label}. Build that first.")
+    files = [cost.seconds for cost in costs.history(first).values()]
+    print(f"{len(files)} files took {sum(files):.0f} s CPU")
+    overhead = build(recipe, FALLBACK, folder / "store")
+    further = [build(recipe, each, folder / "store") for each in MATRIX if each != FALLBACK]
+    compare(sum(files) + overhead.cpu, further)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe")
+    parser.add_argument("--warm", action="store_true", help=f"{FALLBACK.options} is in the object cache")
+    parser.add_argument("--folder", type=Path, help="a new folder that keeps the results")
+    given = parser.parse_args()
+    if given.folder and given.folder.exists():
+        parser.error(f"{given.folder} exists already.")
     for combination in MATRIX:
         managed.toolchain(combination), managed.environment(combination), tools.ccache(), tools.cuobjdump()
-    cold, *further = (build(combination, folder / "store") for combination in MATRIX)
-    wall, cpu = max(timing.wall for timing in further), max(timing.cpu for timing in further)
-    print(f"the slowest further wheel is {cold.wall / wall:.1f}x faster, with {cold.cpu / cpu:.1f}x less CPU")
-    print(f"all four take {1 + sum(timing.cpu for timing in further) / cold.cpu:.3f}x the CPU of the first")
-    print(f"overhead: {build(FALLBACK, folder / 'again').wall:.1f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        (from_warm if given.warm else from_cold)(given.recipe, Path(given.folder or scratch).absolute())
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if len(sys.argv) > 1 else scratch).absolute())
+    main()
