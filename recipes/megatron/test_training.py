@@ -29,7 +29,7 @@ def test_the_loss_falls_and_flash_attn_does_the_attention():
     model_parallel_cuda_manual_seed(0)
     config = TransformerConfig(
         num_layers=2,
-        hidden_size=256,
+        hidden_size=512,
         num_attention_heads=4,
         bf16=True,
         params_dtype=torch.bfloat16,
