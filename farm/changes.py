@@ -90,7 +90,7 @@ def _earlier(root: Path, recipes: Sequence[Recipe], ref: str) -> dict[str, str]:
         archive.unpack(tar, tree, ref)
         # The facts are read once, on import, so those of that time need a process of their own.
         facts = [tree / path for path in existed if root / path == FACTS.resolve()]
-        env = os.environ | ({"WHEELFARM_FACTS": str(facts[0])} if facts else {})
+        env = os.environ | ({"WHEELFARM_COMPATIBILITY": str(facts[0])} if facts else {})
         folders = [tree / recipe.folder.relative_to(root) for recipe in recipes]
         process.output_of([sys.executable, "-m", __name__, answer, *folders], doing=f"plan {ref}", env=env)
         return dict(json.loads(answer.read_bytes()))

@@ -4,9 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.catalog import Build, Host, Recipe, Selection, catalogue, expand
-from farm.combos import FALLBACK, Machine, Minor
-from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
+from farm.combos import Combination, Machine, Minor
+from farm.combos.combination import AXES, completed
 from farm.errors import Refused
+
+
+def needs_own_toolchain(machine: Machine) -> bool:
+    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
+    if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
+        return True
+    c = Combination(machine.runtime, Minor.of(machine.torch), Minor.of(machine.python), machine.archs)
+    if not (c.torch_build and c.has_managed_toolchain):
+        return True
+    return machine.machine != "x86_64" or Minor.of(machine.glibc) < c.torch_build.glibc
 
 
 def on_host(selection: Selection, host: Host) -> Selection:
@@ -25,8 +35,7 @@ def for_machine(selection: Selection, machine: Machine) -> Selection:
         selection = _filled(selection, machine)
     selection = replace(selection, archs=selection.archs or ((machine.archs,) if machine.archs else ()))
     fixed = {axis: getattr(selection, axis)[0] for axis in AXES if getattr(selection, axis)}
-    wanted = replace(FALLBACK, **fixed)
-    found = nearest(wanted, lambda c: not (compiler_obstacle(c) or torch_obstacle(c)), fixed) or wanted
+    found = completed(fixed)
     return replace(selection, **{axis: (getattr(found, axis),) for axis in AXES if axis not in fixed})  # type: ignore[arg-type]
 
 

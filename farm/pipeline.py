@@ -65,6 +65,11 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
         raise Refused(build.refusal)
     if record := store.record(build.filename):
         return record
+    if not (build.host or build.image or build.combination.has_managed_toolchain):
+        raise Refused(
+            f"{build.label} cannot be built with the managed toolchain:\nwheelfarm cannot bring "
+            f"{build.combination.runtime.title}. Use --toolchain host on a machine that has it."
+        )
     began, started = time.monotonic(), now()
     digests = {"source_digest": build.source_digest, "recipe_digest": build.recipe_digest}
     if build.image and (settings.untrusted or settings.shared):
@@ -113,11 +118,11 @@ def compile_share(build: Build, files: Iterable[str], settings: Settings, log: P
         return compile_files(build, workspace, log, frozenset(files), objects=objects, jobs=jobs, watch=watch)
 
 
-def check_on_gpu(build: Build, store: Store, venue: Venue | None = None) -> None:
+def check_on_gpu(build: Build, store: Store) -> None:
     """Add GPU evidence to a published wheel."""
     with work_folder() as folder:
         fetch_wheels(store, build.filenames, folder)
-        verdict = verify(folder / build.filename, build.recipe, venue or Venue.of(build), gpu=True)
+        verdict = verify(folder / build.filename, build.recipe, Venue.of(build), gpu=True)
         if not record_gpu_run(folder / build.filename, verdict, store):
             raise Faulty(f"The GPU checks were not reached:\n{verdict.complaint}")
 

@@ -9,9 +9,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from farm import process
 from farm.combos import FALLBACK, join_archs
-from farm.compiler.source import checkout
+from farm.compiler.source import checkout, remote_commits
 from farm.errors import BadInput
 from farm.folders import work_folder
 from farm.toolchain import archive, download, network
@@ -78,12 +77,11 @@ def _from_git(origin: str) -> tuple[str, dict[str, str], Path]:
 
 
 def _resolve(url: str, ref: str) -> str:
-    env = network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
-    doing = f"reach {network.without_credentials(url)}"
-    listing = process.output_of(["git", "ls-remote", "--", url, ref, f"{ref}^{{}}"], doing=doing, env=env)
-    if not (commits := re.findall(r"(?m)^([0-9a-f]{40})\t", listing)):
-        raise BadInput(f"{url} has no branch or tag {ref!r}. Give one that it has, or a full commit.")
-    return str(commits[-1])  # an annotated tag is listed before its commit
+    commits = remote_commits(url, ref, f"{ref}^{{}}")
+    for prefix in ("", "refs/", "refs/tags/", "refs/heads/"):  # git's own order
+        if prefix + ref in commits:
+            return commits[prefix + ref]
+    raise BadInput(f"{url} has no branch or tag {ref!r}. Give one that it has, or a full commit.")
 
 
 def _render(name: str, source: dict[str, str], tree: Path) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
 
-from farm.combos import FALLBACK, Arch, Combination, Minor, Runtime, parse_python, parse_torch
+from farm.combos import FALLBACK, Arch, Combination, Minor, Runtime, parse_python, parse_torch, unserved
 from farm.combos.channel import Channel
-from farm.combos.combination import compiler_obstacle, nearest, torch_obstacle
+from farm.combos.combination import completed
 from farm.errors import BadInput
 from index_server.library import Library, Package, Unknown
 from index_server.snippets import INSTALLERS
@@ -85,14 +85,11 @@ def _complete(package: Package, given: dict[str, Any]) -> Combination:
         if agreeing := [each for each in candidates if _agrees(each, given)]:
             best = max(agreeing, key=_preference)
             return replace(replace(best, archs=best.archs[-1:]), **given)
-    wanted = replace(FALLBACK, **given)
-    if wanted.runtime.kind == "rocm":
-        wanted = replace(wanted, archs=given.get("archs", (Arch.parse("MI300X"),)))
-    return nearest(wanted, lambda c: not (compiler_obstacle(c) or torch_obstacle(c)), given) or wanted
+    return completed(given)
 
 
 def _agrees(combination: Combination, given: dict[str, Any]) -> bool:
-    runs = all(any(arch.runs_on(gpu) for arch in combination.archs) for gpu in given.get("archs", ()))
+    runs = not unserved(given.get("archs", ()), combination.archs)
     return runs and all(getattr(combination, axis) == given[axis] for axis in given if axis != "archs")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from packaging.version import Version
 
 from farm.catalog import Build
-from farm.combos import Arch, Archs, Combination, Minor, Runtime, WheelName
+from farm.combos import Arch, Archs, Combination, Minor, Runtime, WheelName, unserved
 from farm.errors import BadInput
 from farm.store import Event
 from index_server.api import log_url
@@ -65,7 +65,7 @@ def _grid(package: Package, version: Version, rows: _Rows) -> dict[str, Any]:
     gpus = sorted(archs, key=lambda arch: (arch.family != "sm", arch))
 
     def cell(torch: Minor, runtime: Runtime, gpu: Arch) -> list[dict[str, Any]]:
-        if (gpu.family == "sm") != (runtime.kind == "cuda"):
+        if gpu.kind != runtime.kind:
             return []
         return [
             {"python": str(python)}
@@ -89,7 +89,7 @@ def _grid(package: Package, version: Version, rows: _Rows) -> dict[str, Any]:
 
 def _status(package: Package, version: Version, c: Combination, known: _Known) -> dict[str, Any]:
     def runs(archs: Archs) -> bool:
-        return any(arch.runs_on(c.archs[0]) for arch in archs)
+        return not unserved(c.archs, archs)
 
     if wheel := best([wheel for wheel in known.wheels if wheel.tag and runs(wheel.tag.archs)]):
         status = "gpu-tested" if wheel.entry.evidence == "gpu-tested" else "built"

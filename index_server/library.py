@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from urllib.parse import quote
 
-from packaging.tags import compatible_tags, cpython_tags, parse_tag
+from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from farm.catalog import Build, Recipe, expand
 from farm.combos import FALLBACK, Combination, Minor, Tag
 from farm.combos.channel import Channel, long_tag, required_torch
+from farm.combos.fit import accepts
 from farm.errors import FarmError
 from farm.store import Entry, Event, Project
 from farm.store.layout import project_of
@@ -82,11 +83,8 @@ class Wheel:
 
 @lru_cache(maxsize=256)
 def _pythons(interpreter: str, abi: str) -> tuple[Minor, ...]:
-    def accepted(python: Minor) -> set[object]:
-        cpython = f"cp{python.major}{python.minor}"
-        return {*cpython_tags(python, [cpython], ["any"]), *compatible_tags(python, cpython, ["any"])}
-
-    return tuple(python for python in _PYTHONS if parse_tag(f"{interpreter}-{abi}-any") & accepted(python))
+    tags = parse_tag(f"{interpreter}-{abi}-any")
+    return tuple(python for python in _PYTHONS if any(accepts(python, tag) for tag in tags))
 
 
 class Package:

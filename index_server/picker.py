@@ -54,8 +54,8 @@ def rows(library: Library, choice: Choice) -> dict[str, list[Option]]:
 
 
 def all_gpus(choice: Choice) -> dict[str, list[str]]:
-    family = "sm" if choice.combination.runtime.kind == "cuda" else "gfx"
-    return {str(arch): arch.gpus for arch in reversed(KNOWN_ARCHS) if arch.family == family}
+    kind = choice.combination.runtime.kind
+    return {str(arch): arch.gpus for arch in reversed(KNOWN_ARCHS) if arch.kind == kind}
 
 
 def _has_wheel(library: Library, query: dict[str, str]) -> bool:

@@ -45,7 +45,7 @@ def running(
     recipes: Iterable[Recipe] | None = None,
 ) -> Iterator[str]:
     """The root URL of an index that runs in the background. `recipes` defaults to the catalogue."""
-    with _listen(host.strip(), port) as listener:
+    with _listen(host, port) as listener:
         watcher, stop = Watcher(store, catalogue() if recipes is None else recipes), threading.Event()
         config = uvicorn.Config(
             create_app(watcher, settings or Settings()),
@@ -74,10 +74,15 @@ def running(
             serving.join(_GRACE_SECONDS + 1)
 
 
+def require_free_port(host: str, port: int) -> None:
+    """For a caller with long work to do before it serves."""
+    _listen(host, port).close()
+
+
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), port), family=family, backlog=2048)
+        return socket.create_server((host.strip("[] "), port), family=family, backlog=2048)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
         raise FarmError(

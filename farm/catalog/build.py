@@ -1,6 +1,7 @@
 """One wheel to be built: a release of a recipe, for a combination."""
 
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
@@ -10,8 +11,7 @@ from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obst
 from farm.combos.data import DATA
 from farm.folders import digest, file_digest
 
-NOT_SOURCE = (".git", "__pycache__", "build", "dist", "*.egg-info")
-"""What is left out from the top of a local source folder."""
+_NOWHERE, _NOT_AT_THE_TOP = {".git", "__pycache__"}, ("build", "dist", "*.egg-info")
 _NOT_INPUTS = {"matrix", "incompatible", "cost", "revision", "proven", "assertion"}
 
 
@@ -111,7 +111,7 @@ class Build:
 
     @property
     def companions(self) -> dict[WheelName, Companion]:
-        wanted = (companion for companion in self.release.companion if companion.serves(self.combination))
+        wanted = self.release.companions_for(self.combination)
         return {replace(self.wheel, name=companion.pypi): companion for companion in wanted}
 
     @property
@@ -122,7 +122,12 @@ class Build:
         found = nearest(
             self.combination, lambda c: not replace(self, combination=c, host=None).obstacle, fixed
         )
-        return replace(self, combination=found) if found else None
+        return self.moved_to(found) if found else None
+
+    def moved_to(self, other: Combination) -> "Build":
+        """A short tag stands for its row's own torch and CUDA, and so does not move with them."""
+        same = (other.torch, other.runtime) == (self.combination.torch, self.combination.runtime)
+        return replace(self, combination=other, short=self.short and same)
 
     @cached_property
     def refusal(self) -> str | None:
@@ -177,12 +182,14 @@ class Build:
         return digest([keys, patches, self.recipe.license, str(self.combination.torch)])
 
 
+def is_source(relative: Path) -> bool:
+    """Whether a path within a local source folder goes into the build."""
+    top = relative.parts[0]
+    return _NOWHERE.isdisjoint(relative.parts) and not any(fnmatch(top, each) for each in _NOT_AT_THE_TOP)
+
+
 def _files(root: Path, recipe: Recipe) -> list[Path]:
-    tops = [top for top in root.iterdir() if not any(top.match(pattern) for pattern in NOT_SOURCE)]
+    tops = [top for top in root.iterdir() if is_source(top.relative_to(root))]
     found = [file for top in tops for file in (top.rglob("*") if top.is_dir() else [top])]
     own = {recipe.folder / "recipe.toml", *recipe.gpu_checks}
-    return [
-        file
-        for file in found
-        if file.is_file() and "__pycache__" not in file.parts and file.resolve() not in own
-    ]
+    return [f for f in found if f.is_file() and is_source(f.relative_to(root)) and f.resolve() not in own]

@@ -93,10 +93,7 @@ def _closest(point: dict[str, Any], builds: list[Build]) -> list[Build]:
 
 
 def _moved(build: Build, point: dict[str, Any]) -> Build:
-    combination = replace(build.combination, **point)
-    # A short tag stands for the row's own torch and CUDA.
-    same = (combination.torch, combination.runtime) == (build.combination.torch, build.combination.runtime)
-    return replace(build, combination=combination, short=build.short and same)
+    return build.moved_to(replace(build.combination, **point))
 
 
 def _distinct(builds: Iterable[Build]) -> list[Build]:

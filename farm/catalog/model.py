@@ -75,9 +75,6 @@ class Companion(Table):
     cuda: f.Range | None = None
     patches: Many[f.InnerPath] = ()
 
-    def serves(self, combination: Combination) -> bool:
-        return self.cuda is None or within(combination.runtime.version, self.cuda)
-
 
 class Release(Table):
     version: f.PublicVersion
@@ -104,6 +101,10 @@ class Release(Table):
     companion: Many[Companion] = ()
     proven: Many[f.ProvenTag] = ()
     matrix: Many[Row] = Field(min_length=1)
+
+    def companions_for(self, combination: Combination) -> list[Companion]:
+        cuda = combination.runtime.version
+        return [each for each in self.companion if each.cuda is None or within(cuda, each.cuda)]
 
     @property
     def all_patches(self) -> list[str]:

@@ -7,7 +7,7 @@ from pydantic import Field, PrivateAttr
 
 from farm.catalog import fields as f
 from farm.catalog.fields import Many, Table
-from farm.catalog.loading import CATALOGUE, STACK_FILE, find_recipe, load_table, stack_names
+from farm.catalog.loading import CATALOGUE, STACK_FILE, catalogue_names, find_recipe, load_table, stack_names
 from farm.catalog.matrix import Row
 from farm.catalog.model import Assertion, Recipe
 from farm.errors import BadInput
@@ -48,7 +48,7 @@ def find_stack(wanted: str) -> Stack | None:
         return _load(CATALOGUE / name / STACK_FILE)
     path = Path(wanted.strip())
     file = path if path.name == STACK_FILE else path / STACK_FILE
-    return _load(file) if "/" in wanted and file.is_file() else None
+    return _load(file) if name not in catalogue_names() and file.is_file() else None
 
 
 def recipes_named(wanted: str) -> tuple[Recipe, ...]:

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from farm.cli import building, cache, client, cluster, hosted, index, planning, stacks, store, wheels
+from farm.cli import building, cache, client, cluster, hosted, index, options, planning, stacks, store, wheels
 from farm.cli.output import fail
 from farm.errors import FarmError
 
@@ -31,9 +31,6 @@ def main() -> None:
             signal.signal(ending, signal.default_int_handler)
     try:
         app(prog_name="wheelfarm")
-    except FarmError as error:
-        fail(str(error), as_json="--json" in sys.argv)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        fail(str(error), as_json="--json" in sys.argv)
-        sys.exit(1)
+    except (FarmError, OSError) as error:
+        fail(str(error), as_json=options.json_was_asked_for())
+        sys.exit(error.exit_status if isinstance(error, FarmError) else FarmError.exit_status)

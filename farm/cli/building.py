@@ -82,10 +82,17 @@ def up(
     recipes = recipes if names else [local.quickest(selection)]
     wanted = {build.filename for recipe in recipes for build in local.newest(expand(recipe, selection))}
     planned = [item for item in planning.plan(recipes, selection, opened) if item.build.filename in wanted]
-    running.require_free_port(host, port)
+    index_server.require_free_port(host, port)
     outcomes = running.build_all(planned, opened, pipeline.Settings(jobs))
     if failed := [outcome for outcome in outcomes if not outcome.record]:
         raise FarmError(f"Nothing is served, since {failed[0].planned.build.label} was not built.")
+    if held := [
+        entry.filename for entry in opened.ledger().entries() if entry.held and entry.filename in wanted
+    ]:
+        raise FarmError(
+            f"{opened.location} lists {held[0]} only once it has passed its GPU checks. "
+            "Run them with `wheelfarm verify --gpu` or a farm's GPU worker, or choose another --store."
+        )
 
     def ready(url: str) -> None:
         groups: dict[str, list[WheelName]] = {}

@@ -69,6 +69,10 @@ def install(
             "--build compiles for the environment at hand, and its wheels are on no index. For --facts or "
             "--requirements, make them with `wheelfarm build` and serve them first."
         )
+    if toolchain is o.Kind.container:
+        raise BadInput(
+            "--build compiles with the managed or the host toolchain. For a container, use `wheelfarm build`."
+        )
     builder = installing.Builder(toolchain, jobs, store, dry_run) if build else None
     session = installing.prepare(
         names,

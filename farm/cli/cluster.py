@@ -184,9 +184,9 @@ def farm(
     import threading
     from contextlib import suppress
 
-    from farm.cli.running import require_free_port
     from farm.cluster.local import local_farm
     from farm.folders import default_store
+    from index_server import require_free_port
 
     require_free_port("127.0.0.1", port)
     say("Starting Temporal and MinIO, from conda-forge.")

@@ -38,36 +38,15 @@ class Builder:
         from farm.cli import running
 
         assert target.python
-        machine, own = target.machine, building.needs_own_toolchain(target.machine)
-        if own and self.toolchain is Kind.managed:
-            raise Refused(f"No managed toolchain has this torch, {machine.torch}. Leave --toolchain out.")
-        host = building.host_of(target.python, machine) if own or self.toolchain is Kind.host else None
-        try:
-            build = building.build_for(want, machine, variants, host)
-        except Refused as refusal:
-            raise Refused(f"{want.name} cannot be built for this environment.\n{refusal}") from None
+        build = building.choose(want, target.python, target.machine, variants, self.toolchain)
         if self.dry_run:
-            return [
-                Offer(
-                    filename=name,
-                    sha256="0" * 64,
-                    size=0,
-                    evidence="to be built",
-                    modules=build.release.modules,
-                )
-                for name in build.filenames
-            ]
+            return building.promised(build)
         store = open_store(self.store)
         planned = planning.standing(build, store.record(build.filename))
         (outcome,) = running.build_all([planned], store, pipeline.Settings(self.jobs))
         if not outcome.record:
             raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
-        entries = [entry for entry in store.ledger().entries() if entry.filename in build.filenames]
-        if reason := next(filter(None, (entry.yanked for entry in entries)), None):
-            raise Refused(
-                f"{build.filename} was withdrawn from {store.location}: {reason}\nRaise its revision."
-            )
-        return [Offer.model_validate(entry, from_attributes=True) for entry in entries]
+        return building.offers(build, store)
 
     def fetch(self, offer: Offer, to: Path) -> None:
         fetch(open_store(self.store).objects, layout.wheel(offer.filename, offer.sha256), offer.sha256, to)
@@ -149,7 +128,11 @@ def _pip(session: Session) -> str:
 def write_requirements(session: Session, file: Path, *, as_json: bool) -> None:
     assert session.advisor.index
     text = installer.requirements_file(session.choice, session.target.machine, session.advisor.index)
-    if file.is_file() and file.stat().st_size and not file.read_bytes().startswith(text[:21].encode()):
+    if (
+        file.is_file()
+        and file.stat().st_size
+        and not file.read_bytes().startswith(installer.HEADING.encode())
+    ):
         raise BadInput(f"{file} was not written by wheelfarm, and is left as it is. Choose another name.")
     file.write_text(text, encoding="utf-8")
     lines = [*session.lines(), f"Wrote {file}. Install it with: pip install --no-deps -r {file}"]

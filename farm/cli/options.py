@@ -1,5 +1,6 @@
 """Options that several commands share. Each can also be set as a `WHEELFARM_*` variable."""
 
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -9,6 +10,16 @@ import typer
 def option(name: str, help: str, metavar: str | None = None, **settings: Any) -> Any:
     variable = "WHEELFARM_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", help=help, metavar=metavar, envvar=variable, **settings)
+
+
+_JSON = ContextVar("json", default=False)
+json_was_asked_for = _JSON.get
+
+
+def _note_json(value: bool) -> bool:
+    """An error ends the command, and must still be printed as JSON."""
+    _JSON.set(value)
+    return value
 
 
 class Kind(StrEnum):
@@ -21,7 +32,7 @@ Recipes = Annotated[
     list[str] | None,
     typer.Argument(metavar="[RECIPE]...", help="Catalogue names or recipe folders.", show_default=False),
 ]
-Json = Annotated[bool, option("json", "Print JSON alone on standard output.")]
+Json = Annotated[bool, option("json", "Print JSON alone on standard output.", callback=_note_json)]
 StoreLocation = Annotated[
     str | None, option("store", "Where wheels are kept. Default: $XDG_DATA_HOME/wheelfarm/store.", "STORE")
 ]

@@ -1,6 +1,5 @@
 """Run planned builds one after another, and tell the user how each went."""
 
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -101,17 +100,8 @@ def for_this_machine(selection: Selection) -> Selection:
         return local.for_machine(selection, selection.host.machine)
     python = active_python()
     machine = probe(python).machine
-    if machine.runtime and not machine.has_release_torch and not (selection.torch or selection.runtime):
-        say(f"torch {machine.torch} is not one of PyTorch's own builds, so this machine's toolchain is used.")
+    chosen = selection.torch or selection.runtime or selection.container is not None
+    if machine.runtime and local.needs_own_toolchain(machine) and not chosen:
+        say(f"No managed toolchain serves this torch, {machine.torch}, so this machine's toolchain is used.")
         selection = local.on_host(selection, describe(python))
     return local.for_machine(selection, machine)
-
-
-def require_free_port(host: str, port: int) -> None:
-    """Better told before the compile than after it."""
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise FarmError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port."
-        ) from None

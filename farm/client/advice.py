@@ -11,7 +11,6 @@ from farm.client.index import Index
 from farm.client.versions import parse_requirements, parse_version
 from farm.combos import CUDAS, TORCH_BUILDS, Arch, Machine, Minor, Runtime, TorchBuild, join_archs
 from farm.combos.channel import required_torch
-from farm.combos.data import DATA
 from farm.combos.facts import PUBLISHED
 from farm.toolchain.probe import Distribution
 
@@ -64,7 +63,7 @@ class Advisor:
         if not (pinned and machine.runtime and machine.has_release_torch and "torch" in machine.packages):
             return f"{afresh} --no-binary {name} {name}"
         # Each of its releases is for one torch, so holding torch makes the installer find the right one.
-        index = f"--extra-index-url {DATA['torch']['index']}/{machine.runtime}"
+        index = f"--extra-index-url {machine.runtime.torch_index}"
         return f"--upgrade {name} {shlex.quote('torch===' + machine.packages['torch'])} {index}"
 
     def _target(self) -> list[str]:
@@ -77,15 +76,15 @@ class Advisor:
 
     def install_torch(self) -> str:
         """The torch nearest to the installed one that this machine can run."""
-        machine, index = self.machine, DATA["torch"]["index"]
+        machine = self.machine
         reinstall = f"{self.pip('install')} --force-reinstall"
         if machine and (rocm := _rocm_torch(machine)):
-            return f"{reinstall} 'torch=={rocm[0]}.*' --index-url {index}/{rocm[1]}"
+            return f"{reinstall} 'torch=={rocm[0]}.*' --index-url {rocm[1].torch_index}"
         if not machine or not (build := suitable_torch(machine) or suitable_torch(machine, any_driver=True)):
             return f"{reinstall} torch"
         has = parse_version(machine.torch or "")
         version = has.base_version if has and Minor.of(str(has)) == build.torch else build.version
-        return f"{reinstall} torch=={version}+{build.runtime} --index-url {index}/{build.runtime}"
+        return f"{reinstall} torch=={version}+{build.runtime} --index-url {build.runtime.torch_index}"
 
 
 def _rocm_torch(machine: Machine) -> tuple[Minor, Runtime] | None:
@@ -109,8 +108,7 @@ def suitable_torch(machine: Machine, *, any_driver: bool = False) -> TorchBuild 
     ]
 
     def preference(build: TorchBuild) -> tuple[object, ...]:
-        gap = abs((build.torch.major - wanted.major) * 100 + build.torch.minor - wanted.minor)
-        return -gap, build.runtime == machine.runtime, build.is_default, build.runtime
+        return -build.torch.gap(wanted), build.runtime == machine.runtime, build.is_default, build.runtime
 
     return max(builds, key=preference, default=None)
 

@@ -8,21 +8,40 @@ from packaging.specifiers import SpecifierSet
 
 from farm import local
 from farm.catalog import Build, Host, Recipe, Release, Selection, catalogue, expand
+from farm.client.index import Offer
 from farm.client.shelf import no_gpu
 from farm.client.versions import within
 from farm.client.wants import Variants, Want
-from farm.combos import Combination, Machine, Minor
+from farm.combos import Machine, Minor
 from farm.errors import Refused
+from farm.store import Store
 
 
-def needs_own_toolchain(machine: Machine) -> bool:
-    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
-    if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
-        return True
-    c = Combination(machine.runtime, Minor.of(machine.torch), Minor.of(machine.python), machine.archs)
-    if not (c.torch_build and c.has_managed_toolchain):
-        return True
-    return machine.machine != "x86_64" or Minor.of(machine.glibc) < c.torch_build.glibc
+def choose(want: Want, python: Path, machine: Machine, variants: Variants, toolchain: str | None) -> Build:
+    """With the toolchain that was asked for, or else the managed one where it can serve."""
+    own = local.needs_own_toolchain(machine)
+    if own and toolchain == "managed":
+        raise Refused(f"No managed toolchain has this torch, {machine.torch}. Leave --toolchain out.")
+    host = host_of(python, machine) if own or toolchain == "host" else None
+    try:
+        return build_for(want, machine, variants, host)
+    except Refused as refusal:
+        raise Refused(f"{want.name} cannot be built for this environment.\n{refusal}") from None
+
+
+def promised(build: Build) -> list[Offer]:
+    """What a dry run shows in place of the wheels."""
+    return [
+        Offer(filename=name, sha256="0" * 64, size=0, evidence="to be built", modules=build.release.modules)
+        for name in build.filenames
+    ]
+
+
+def offers(build: Build, store: Store) -> list[Offer]:
+    entries = [entry for entry in store.ledger().entries() if entry.filename in build.filenames]
+    if reason := next(filter(None, (entry.yanked for entry in entries)), None):
+        raise Refused(f"{build.filename} was withdrawn from {store.location}: {reason}\nRaise its revision.")
+    return [Offer.model_validate(entry, from_attributes=True) for entry in entries]
 
 
 def host_of(python: Path, machine: Machine) -> Host:
@@ -32,7 +51,7 @@ def host_of(python: Path, machine: Machine) -> Host:
     try:
         return describe(python)
     except Refused as refusal:
-        if not needs_own_toolchain(machine):
+        if not local.needs_own_toolchain(machine):
             raise
         cause = str(refusal).replace(f", {INSTEAD}", "")
         raise Refused(
@@ -62,7 +81,7 @@ def build_for(want: Want, machine: Machine, variants: Variants, host: Host | Non
 def build_prospect(want: Want, machine: Machine) -> str | None:
     """Why `--build` would be refused, as far as can be told without looking at the compilers."""
     try:
-        build_for(want, machine, Variants(), Host(machine, 0) if needs_own_toolchain(machine) else None)
+        build_for(want, machine, Variants(), Host(machine, 0) if local.needs_own_toolchain(machine) else None)
     except Refused as refusal:
         return str(refusal) if machine.archs else None
     return None

@@ -48,7 +48,7 @@ def _about_torch(kind: str, cause: str) -> Finding:
 
 def _torch_runs_on(machine: Machine, gpu: Arch) -> bool:
     assert machine.torch and machine.runtime
-    if (gpu.family == "sm") != (machine.runtime.kind == "cuda"):
+    if gpu.kind != machine.runtime.kind:
         return False
     if machine.torch_archs:
         with suppress(BadInput):  # a generic target, of which we cannot tell

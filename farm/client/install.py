@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm import local
 from farm.client import building, checks
 from farm.client.advice import Advisor
 from farm.client.choice import Choice, choose
@@ -79,9 +80,5 @@ def plan(
 def _offer_to_build(want: Want, machine: Machine) -> str:
     if obstacle := building.build_prospect(want, machine):
         return f"--build cannot make one either: {obstacle}"
-    how = (
-        "this machine's nvcc"
-        if building.needs_own_toolchain(machine)
-        else "a toolchain that wheelfarm brings"
-    )
+    how = "this machine's nvcc" if local.needs_own_toolchain(machine) else "a toolchain that wheelfarm brings"
     return f"Add --build to compile one for this very environment, with {how}."

@@ -19,6 +19,7 @@ from farm.combos import Machine, Minor
 from farm.errors import Refused
 from farm.toolchain import network
 
+HEADING = "# Chosen by wheelfarm for"
 _NO_COMPILE = ("--only-binary", ":all:")
 # uv's way to leave a dependency out. It would otherwise miss a torch in the system's site-packages.
 _WITHOUT_TORCH = "torch; sys_platform == 'never'"
@@ -87,7 +88,7 @@ def pip_command(choice: Choice, machine: Machine, index: Index, pip_install: str
 
 def requirements_file(choice: Choice, machine: Machine, index: Index) -> str:
     lines = [
-        f"# Chosen by wheelfarm for {machine}.",
+        f"{HEADING} {machine}.",
         "# It leaves torch out. Where that torch is installed, run: pip install --no-deps -r FILE",
         f"--extra-index-url {index.address('/simple/')}",
         " ".join(_NO_COMPILE),

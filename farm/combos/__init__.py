@@ -1,6 +1,6 @@
 """CUDA, ROCm, GPUs, torch and tags as parsed values, and the facts about what works with what."""
 
-from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs
+from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs, unserved
 from farm.combos.combination import FALLBACK, Combination
 from farm.combos.facts import CUDAS, TORCH_BUILDS, Cuda, TorchBuild
 from farm.combos.machine import Machine
@@ -26,4 +26,5 @@ __all__ = [
     "parse_archs",
     "parse_python",
     "parse_torch",
+    "unserved",
 ]

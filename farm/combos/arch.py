@@ -1,6 +1,7 @@
 """GPU architectures, and which code runs on which GPU."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
@@ -41,6 +42,11 @@ class Arch:
         )
 
     @property
+    def kind(self) -> Literal["cuda", "rocm"]:
+        """That of the runtime which compiles for it."""
+        return "cuda" if self.family == "sm" else "rocm"
+
+    @property
     def gpus(self) -> list[str]:
         """Names of GPUs of this architecture; none if it is unknown."""
         return list(DATA["gpus"].get(str(self), []))
@@ -72,6 +78,11 @@ def parse_archs(text: str) -> Archs:
         raise BadInput(f"{text!r} asks for PTX, but wheels hold machine code only. Leave +PTX out.")
     parts = re.split(r"(?i)\+|(?<=[0-9a])(?=sm|gfx)", text)
     return tuple(sorted({Arch.parse(part) for part in parts}))
+
+
+def unserved(gpus: Iterable[Arch], code: Collection[Arch]) -> Archs:
+    """The GPUs on which none of this code runs."""
+    return tuple(gpu for gpu in gpus if not any(arch.runs_on(gpu) for arch in code))
 
 
 def join_archs(archs: Archs, separator: str = "") -> str:

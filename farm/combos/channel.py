@@ -9,8 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from farm.combos.arch import KNOWN_ARCHS, Archs
-from farm.combos.data import DATA
+from farm.combos.arch import KNOWN_ARCHS, Archs, unserved
 from farm.combos.facts import TORCH_BUILDS
 from farm.combos.tag import Tag
 from farm.combos.versions import Minor, Runtime
@@ -40,7 +39,7 @@ class Channel:
         return (
             tag is not None
             and (tag.torch, tag.runtime, tag.variant) == (self.torch, self.runtime, self.variant)
-            and all(any(arch.runs_on(gpu) for arch in tag.archs) for gpu in self.gpus)
+            and not unserved(self.gpus, tag.archs)
         )
 
     def __str__(self) -> str:
@@ -97,4 +96,4 @@ def torch_index(tag: Tag) -> str | None:
     """Where the torch for this tag is published, unless the default index has it."""
     if build := tag.torch and TORCH_BUILDS.get((tag.torch, tag.runtime)):
         return build.index
-    return None if tag.variant else f"{DATA['torch']['index']}/{tag.runtime}"
+    return None if tag.variant else tag.runtime.torch_index

@@ -1,8 +1,9 @@
 """What a wheel is built for, why that may be impossible, and the nearest thing that is not."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs
 from farm.combos.data import DATA
@@ -52,7 +53,7 @@ def compiler_obstacle(combination: Combination) -> str | None:
     """Why no compiler makes this code, whichever torch it is for."""
     runtime = combination.runtime
     for arch in combination.archs:
-        if (arch.family == "sm") != (runtime.kind == "cuda"):
+        if arch.kind != runtime.kind:
             maker = "an NVIDIA" if arch.family == "sm" else "an AMD"
             return f"{arch} is {maker} architecture, which {runtime.title} does not compile for."
     if runtime.kind == "rocm":
@@ -113,21 +114,25 @@ def nearest(
     # Another maker's GPUs are all equally far.
     singles.sort(key=lambda arch: (arch.family != own.family) * (1 + (arch not in FALLBACK.archs)))
     for archs in [wanted.archs] if "archs" in fixed else [wanted.archs, *((arch,) for arch in singles)]:
-        kind = "cuda" if archs[0].family == "sm" else "rocm"
-        candidates = (replace(other, archs=archs) for other in others if other.runtime.kind == kind)
+        candidates = (replace(other, archs=archs) for other in others if other.runtime.kind == archs[0].kind)
         if found := next(filter(works, candidates), None):
             return found
     return None
 
 
-def distance(a: Combination, b: Combination) -> tuple[int, ...]:
-    def gap(x: Minor, y: Minor) -> int:
-        return abs((x.major - y.major) * 20 + x.minor - y.minor)
+def completed(given: Mapping[str, Any]) -> Combination:
+    """The axes that are not given get the fallback's values, or the nearest that work."""
+    wanted = replace(FALLBACK, **given)
+    if wanted.runtime.kind == "rocm" and "archs" not in given:
+        wanted = replace(wanted, archs=parse_archs("MI300X"))
+    return nearest(wanted, lambda c: not (compiler_obstacle(c) or torch_obstacle(c)), given) or wanted
 
+
+def distance(a: Combination, b: Combination) -> tuple[int, ...]:
     torch, python, cuda = (
-        gap(a.torch, b.torch),
-        gap(a.python, b.python),
-        gap(a.runtime.version, b.runtime.version),
+        a.torch.gap(b.torch),
+        a.python.gap(b.python),
+        a.runtime.version.gap(b.runtime.version),
     )
     needs_another_index = not (b.torch_build and b.torch_build.is_default)
     return sum(map(bool, (torch, python, cuda))), torch, python, needs_another_index, cuda

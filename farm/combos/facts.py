@@ -46,7 +46,7 @@ class TorchBuild:
     @property
     def index(self) -> str | None:
         """Where it is published, if not on the default index."""
-        return None if self.is_default else f"{DATA['torch']['index']}/{self.runtime}"
+        return None if self.is_default else self.runtime.torch_index
 
     @property
     def requirement(self) -> str:

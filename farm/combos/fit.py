@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.tags import Tag as Compatibility
 from packaging.tags import compatible_tags, cpython_tags
 
-from farm.combos.arch import Archs, join_archs
+from farm.combos.arch import Archs, join_archs, unserved
 from farm.combos.claims import Claims
 from farm.combos.facts import CUDAS
 from farm.combos.machine import Machine
@@ -36,7 +36,7 @@ def misfits(wheel: Claims, machine: Machine) -> list[Misfit]:
     The driver is not among them: a wheel has torch's CUDA, so `old_driver` speaks for all.
     """
     found = [*_platform(wheel, machine), *_torch(wheel, machine), *runtime_misfits(wheel, machine)]
-    lacking = tuple(gpu for gpu in machine.archs if not any(arch.runs_on(gpu) for arch in wheel.archs))
+    lacking = unserved(machine.archs, wheel.archs)
     # A wheel for another maker's platform is, of course, for other GPUs too.
     if wheel.archs and lacking and not any(misfit.axis == "platform" for misfit in found):
         gap = min(abs(arch.number - lacking[0].number) for arch in wheel.archs)
@@ -78,7 +78,7 @@ def _torch(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
     abi = wheel.cxx11_abi if machine.has_release_torch or not machine.runtime else wheel.abi
     if wheel.torch != torch:
         cause = f"this is torch {machine.torch}"
-        yield Misfit("torch", f"torch {wheel.torch}", cause, _gap(wheel.torch, torch))
+        yield Misfit("torch", f"torch {wheel.torch}", cause, wheel.torch.gap(torch))
     if wheel.torch_variant:
         if wheel.torch_variant != machine.variant:
             yield Misfit("build", "one particular build of torch", f"{machine.torch} is another")
@@ -101,7 +101,7 @@ def runtime_misfits(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
         yield Misfit("platform", title, f"torch {machine.torch} is built for {has.title}")
     elif has != wanted and has.version.major != wheel.cuda_major:
         cause = f"torch {machine.torch} is built for {has.title}"
-        yield Misfit("runtime", title, cause, _gap(wanted.version, has.version))
+        yield Misfit("runtime", title, cause, wanted.version.gap(has.version))
 
 
 def _platform(wheel: Claims, machine: Machine) -> list[Misfit]:
@@ -111,14 +111,19 @@ def _platform(wheel: Claims, machine: Machine) -> list[Misfit]:
     return min(each, key=remoteness, default=[])
 
 
+def accepts(python: Minor, tag: Compatibility, threading: str = "") -> bool:
+    """Whether CPython takes this interpreter and ABI, whatever the platform."""
+    interpreter = f"cp{python.major}{python.minor}"
+    own = cpython_tags(python, [interpreter + threading], ["any"])
+    return Compatibility(tag.interpreter, tag.abi, "any") in (
+        *own,
+        *compatible_tags(python, interpreter, ["any"]),
+    )
+
+
 def python_misfits(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
     python, threading = Minor.of(machine.python), "t" if machine.free_threaded else ""
-    interpreter = f"cp{python.major}{python.minor}"
-    accepted = [
-        *cpython_tags(python, [interpreter + threading], ["any"]),
-        *compatible_tags(python, interpreter, ["any"]),
-    ]
-    if Compatibility(tag.interpreter, tag.abi, "any") not in accepted:
+    if not accepts(python, tag, threading):
         minor = tag.interpreter[3:]
         name = f"Python {tag.interpreter[2:3]}.{minor}{'t' if tag.abi.endswith('t') else ''}"
         cause = f"this is Python {python}{threading}"
@@ -134,8 +139,4 @@ def _system(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
     elif not machine.glibc:
         yield Misfit("glibc", f"glibc {glibc} or newer", "this system has no glibc")
     elif (has := Minor.of(machine.glibc)) < glibc:
-        yield Misfit("glibc", f"glibc {glibc} or newer", f"this system has glibc {has}", _gap(glibc, has))
-
-
-def _gap(a: Minor, b: Minor) -> int:
-    return abs((a.major - b.major) * 100 + a.minor - b.minor)
+        yield Misfit("glibc", f"glibc {glibc} or newer", f"this system has glibc {has}", glibc.gap(has))

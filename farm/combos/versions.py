@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from farm.combos.data import DATA
 from farm.errors import BadInput
 
 _DOTTED = r"(\d{1,2})\.(\d{1,2})(?:\.\d+)*"
@@ -17,6 +18,10 @@ class Minor(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
+
+    def gap(self, other: "Minor") -> int:
+        """For sorting by nearness. A major is further than any run of minors."""
+        return abs((self.major - other.major) * 100 + self.minor - other.minor)
 
     @classmethod
     def of(cls, version: str) -> "Minor":
@@ -69,6 +74,11 @@ class Runtime:
     @property
     def title(self) -> str:
         return f"{'CUDA' if self.kind == 'cuda' else 'ROCm'} {self.version}"
+
+    @property
+    def torch_index(self) -> str:
+        """PyTorch's own index for it."""
+        return f"{DATA['torch']['index']}/{self}"
 
     def __str__(self) -> str:
         major, minor = self.version

@@ -1,12 +1,13 @@
 """A release's source, checked and patched, in a folder of its own."""
 
+import re
 import shutil
-from fnmatch import fnmatch
+from collections.abc import Callable
 from pathlib import Path
 
 from farm import process
 from farm.catalog import Build, Recipe, Source
-from farm.catalog.build import NOT_SOURCE
+from farm.catalog.build import is_source
 from farm.errors import Faulty, Refused
 from farm.folders import cache_root, made_once
 from farm.toolchain import archive, download, network
@@ -33,9 +34,9 @@ def require_self_contained(recipe: Recipe) -> None:
 def prepare(build: Build, destination: Path) -> None:
     source = build.release.source
     if source.path:
-        _copy(build.recipe.folder / source.path, destination)
+        _copy(build.recipe.folder / source.path, destination, is_source)
     elif source.git:
-        _copy(checkout(source.git, source.commit or ""), destination, skip=(".git", ".whole"))
+        _copy(checkout(source.git, source.commit or ""), destination, _is_checked_out)
     else:
         archive.unpack(_archive(source), destination, describe(source))
     if not any((destination / source.subdir / name).exists() for name in ("setup.py", "pyproject.toml")):
@@ -56,18 +57,32 @@ def _archive(source: Source) -> Path:
     )
 
 
-def _copy(folder: Path, destination: Path, skip: tuple[str, ...] = NOT_SOURCE) -> None:
+def _is_checked_out(relative: Path) -> bool:
+    return relative.name != ".git" and relative != Path(".whole")
+
+
+def _copy(folder: Path, destination: Path, keep: Callable[[Path], bool]) -> None:
     def ignored(parent: str, names: list[str]) -> list[str]:
-        at_top = Path(parent) == folder
-        return [name for name in names if name == ".git" or (at_top and any(fnmatch(name, p) for p in skip))]
+        return [name for name in names if not keep(Path(parent, name).relative_to(folder))]
 
     shutil.copytree(folder, destination, ignore=ignored, ignore_dangling_symlinks=True)
+
+
+def _git(arguments: list[str], doing: str, cwd: Path | None = None) -> str:
+    env = network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
+    return process.output_of(["git", *arguments], doing=doing, cwd=cwd, env=env)
+
+
+def remote_commits(url: str, *patterns: str) -> dict[str, str]:
+    """By the full name of each ref that ends in one of the patterns."""
+    listing = _git(["ls-remote", "--", url, *patterns], f"reach {network.without_credentials(url)}")
+    # An annotated tag is listed before its commit, which so takes its place.
+    return {ref: commit for commit, ref in re.findall(r"(?m)^([0-9a-f]{40})\t([^^\n]+)", listing)}
 
 
 def checkout(url: str, commit: str) -> Path:
     def fetch(folder: Path) -> None:
         is_local = url.startswith(("/", "file:"))
-        env = network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
         for step in (
             ["init", "--quiet"],
             ["remote", "add", "--", "origin", url],
@@ -84,8 +99,7 @@ def checkout(url: str, commit: str) -> Path:
                 "--recursive",
             ],
         ):
-            doing = f"fetch commit {commit} of {network.without_credentials(url)}"
-            process.output_of(["git", *step], doing=doing, cwd=folder, env=env)
+            _git(step, f"fetch commit {commit} of {network.without_credentials(url)}", folder)
 
     return made_once(cache_root() / "sources" / f"git-{commit}", fetch)
 

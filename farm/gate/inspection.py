@@ -11,10 +11,12 @@ from packaging.utils import canonicalize_name
 
 from farm import process
 from farm.binaries.device_code import device_code as read_device_code
-from farm.combos import Arch, Minor
+from farm.combos import Arch, unserved
+from farm.combos.tag import manylinux_of
 from farm.gate import contents
 from farm.gate.finish import LICENCE_NAMES
 from farm.gate.subject import Subject
+from farm.store.proof import Finding
 
 _LIBRARIES = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))
 _WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES["amd"]
@@ -22,6 +24,13 @@ _WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES
 
 class Flaw(Exception):
     """What is wrong with the wheel, in a sentence."""
+
+
+def finding(check: str, run: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check=check, passed=True, detail=run())
+    except Flaw as flaw:
+        return Finding(check=check, passed=False, detail=str(flaw))
 
 
 def identity(subject: Subject) -> str:
@@ -38,7 +47,7 @@ def identity(subject: Subject) -> str:
         raise Flaw(f"WHEEL's tag is {tags.get('Tag')}, but the file name says {name.compatibility}.")
     if not subject.required_torch or name.tag.torch not in (None, subject.required_torch):
         raise Flaw(f"METADATA must require torch=={name.tag.torch or 'X.Y'}.*, and does not.")
-    return f"{name.pin}, requiring torch=={subject.required_torch}.*"
+    return f"{name.pin}, requiring torch {subject.required_torch}"
 
 
 def record(subject: Subject) -> str:
@@ -98,12 +107,8 @@ def platform(subject: Subject) -> str:
         raise Flaw(
             f"auditwheel finds no {subject.name.platform} code in it: {error.message.splitlines()[0]}"
         ) from None
-    found = re.fullmatch(r"manylinux_(\d+_\d+)_(\w+)", audit.overall_policy.name)
-    if (
-        found
-        and Minor.of(found[1].replace("_", ".")) <= subject.name.glibc
-        and found[2] == subject.name.machine
-    ):
+    found = manylinux_of(audit.overall_policy.name)
+    if found and found[0] <= subject.name.glibc and found[1] == subject.name.machine:
         return f"auditwheel allows {audit.overall_policy.name}"
     outside = sorted(audit.external_refs[audit.policies.lowest.name].libs)
     symbols = sorted(max(names, key=_numbers) for names in audit.versioned_symbols.values() if names)
@@ -157,9 +162,7 @@ def coverage(companion: Subject, found: dict[str, set[str]]) -> str:
     """Upstream built it for many GPUs. Those of the tag must be among them."""
     for binary, targets in found.items():
         built = [Arch.parse(target) for target in targets if not target.startswith("ptx")]
-        if missing := [
-            gpu for gpu in companion.name.tag.archs if not any(arch.runs_on(gpu) for arch in built)
-        ]:
+        if missing := unserved(companion.name.tag.archs, built):
             raise Flaw(f"{binary} holds no code for {missing[0]}.")
     held = ", ".join(sorted({target for targets in found.values() for target in targets}))
     return f"upstream's own binaries, for {held}" if held else "no device code"

@@ -9,12 +9,10 @@ from farm.catalog.stacks import Stack
 from farm.combos import Combination, WheelName
 from farm.folders import work_folder
 from farm.gate import trial
-from farm.gate.inspection import Flaw
+from farm.gate.inspection import Flaw, finding
 from farm.gate.subject import Subject
-from farm.gate.verify import finding
 from farm.store.proof import Proof
-from farm.toolchain import sandbox
-from farm.toolchain.provision import Venue, with_system_libraries
+from farm.toolchain.provision import Venue
 
 
 def verify_stack(stack: Stack, wheels: Sequence[Path], venue: Venue, *, gpu: bool = False) -> Proof:
@@ -26,27 +24,11 @@ def verify_stack(stack: Stack, wheels: Sequence[Path], venue: Venue, *, gpu: boo
         ]
         findings = [finding("members", lambda: _members(stack, subjects))]
         findings.append(finding("requirements", lambda: _requirements(subjects)))
-        if not all(each.passed for each in findings):
-            return Proof(findings=tuple(findings))
-        by_name = {subject.name.name: subject for subject in subjects}
-        members, combination = [by_name[name] for name in releases], _combination(subjects)
-        needs = [need for each in subjects for need in each.requirements_beyond({"torch", *by_name})]
-        links_torch = any(member.links_torch for member in members)
-        environment = stubbed = venue.environment(
-            combination, [*needs, *stack.check_requires, *["pytest"] * gpu], links_torch
-        )
-        for name, release in releases.items():
-            stubbed = with_system_libraries(stubbed, release, combination, work / f"system-{name}")
-        box = sandbox.find(on_host=bool(venue.host))
-        site = trial.install(subjects, work / "site", environment)
-        findings.append(
-            finding("imports", lambda: trial.imports(members, stubbed, site, box, stack.assertion))
-        )
-        if gpu and findings[-1].passed:
-            number, _ = trial.gpu_for(members, environment, box)
-            findings.append(
-                finding("gpu", lambda: trial.gpu_checks(environment, site, stack.gpu_checks, number, box))
-            )
+        if all(each.passed for each in findings):
+            by_name = {subject.name.name: subject for subject in subjects}
+            members = [by_name.pop(name) for name in releases]
+            checks, more = stack.gpu_checks if gpu else [], (stack.check_requires, stack.assertion)
+            findings += trial.run(members, list(by_name.values()), venue, work, checks, *more)[0]
         return Proof(findings=tuple(findings))
 
 
@@ -64,7 +46,7 @@ def _members(stack: Stack, subjects: Sequence[Subject]) -> str:
         f"{name} {release.version}"
         for recipe in stack.recipes
         for release in recipe.release
-        for name in (recipe.name, *(each.pypi for each in release.companion if each.serves(combination)))
+        for name in (recipe.name, *(each.pypi for each in release.companions_for(combination)))
     ]
     given = [f"{subject.name.name} {subject.name.version}" for subject in subjects]
     if missing := [each for each in wanted if each not in given]:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from farm.binaries.elf import Library
 from farm.catalog import Release
 from farm.combos import Combination, Minor, WheelName
+from farm.combos.channel import required_torch
 from farm.errors import BadInput
 from farm.gate import contents
 
@@ -59,8 +60,7 @@ class Subject:
 
     @property
     def required_torch(self) -> Minor | None:
-        pins = [pin for r in self.requirements if canonicalize_name(r.name) == "torch" for pin in r.specifier]
-        return next((Minor.of(pin.version) for pin in pins if pin.operator == "=="), None)
+        return required_torch(tuple(map(str, self.requirements)))
 
     @property
     def combination(self) -> Combination | None:

@@ -11,12 +11,15 @@ from xml.etree import ElementTree
 
 from farm import process
 from farm.catalog.model import Assertion
-from farm.combos import Arch
+from farm.combos import Arch, unserved
 from farm.errors import FarmError
-from farm.gate.inspection import Flaw
+from farm.gate.inspection import Flaw, finding
 from farm.gate.subject import Subject
+from farm.store.proof import Finding
+from farm.toolchain import sandbox
 from farm.toolchain.environments import Environment
 from farm.toolchain.probe import probe
+from farm.toolchain.provision import Venue, with_system_libraries
 from farm.toolchain.sandbox import Sandbox
 
 _IMPORT_LIMIT, _CHECKS_LIMIT = 600, 3600
@@ -35,6 +38,35 @@ for code, reason in assertions:
 print("step: done", flush=True)
 os._exit(0)
 """
+
+
+def run(
+    subjects: Sequence[Subject],
+    companions: Sequence[Subject],
+    venue: Venue,
+    work: Path,
+    checks: Sequence[Path],
+    requires: Sequence[str] = (),
+    assertions: Sequence[Assertion] = (),
+) -> tuple[list[Finding], Arch | None]:
+    """Import wheels of one combination side by side, then run any GPU checks. Also gives the GPU."""
+    wheels, combination = [*subjects, *companions], subjects[0].combination
+    assert combination
+    provided = {"torch", *(each.name.name for each in wheels)}
+    needs = [need for each in wheels for need in each.requirements_beyond(provided)]
+    needs += [*requires, *(["pytest"] if checks else [])]
+    environment = stubbed = venue.environment(combination, needs, any(each.links_torch for each in subjects))
+    for each in subjects:
+        if each.release:
+            stubbed = with_system_libraries(
+                stubbed, each.release, combination, work / f"system-{each.name.name}"
+            )
+    box, site = sandbox.find(on_host=bool(venue.host)), install(wheels, work / "site", environment)
+    imported = finding("imports", lambda: imports(subjects, stubbed, site, box, assertions))
+    if not (checks and imported.passed):
+        return [imported], None
+    number, gpu = gpu_for(subjects, environment, box)
+    return [imported, finding("gpu", lambda: gpu_checks(environment, site, checks, number, box))], gpu
 
 
 def install(subjects: Sequence[Subject], site: Path, environment: Environment) -> Path:
@@ -93,7 +125,7 @@ def gpu_for(subjects: Sequence[Subject], environment: Environment, box: Sandbox)
     machine = probe(environment.python, variables, partial(_confined, environment, box)).machine
     gpus = [Arch.parse(gpu) for gpu in machine.gpus]
     for number, gpu in enumerate(gpus):
-        if all(any(arch.runs_on(gpu) for arch in each.name.tag.archs) for each in subjects):
+        if not any(unserved([gpu], each.name.tag.archs) for each in subjects):
             return number, gpu
     has = f"has only {', '.join(map(str, sorted(set(gpus))))}" if gpus else "has no GPU that torch can use"
     raise FarmError(f"The GPU checks of {subjects[0].name.label} cannot run: this machine {has}.")

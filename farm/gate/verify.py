@@ -10,10 +10,11 @@ from farm.combos import Arch, WheelName
 from farm.errors import BadInput
 from farm.folders import work_folder
 from farm.gate import inspection, trial
+from farm.gate.inspection import finding
 from farm.gate.subject import Subject
 from farm.store.proof import Finding, Proof
-from farm.toolchain import sandbox, tools
-from farm.toolchain.provision import Venue, with_system_libraries
+from farm.toolchain import tools
+from farm.toolchain.provision import Venue
 
 _MANAGED = Venue()
 
@@ -46,28 +47,10 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
         findings += [
             finding(each.name.name, partial(_inspect_companion, each, cuobjdump)) for each in companions
         ]
-        if combination := subject.combination:
-            wheels = [subject, *companions]
-            provided = {"torch", *(each.name.name for each in wheels)}
-            needs = [need for each in wheels for need in each.requirements_beyond(provided)] + [
-                "pytest"
-            ] * gpu
-            environment = venue.environment(combination, needs, subject.links_torch)
-            box = sandbox.find(on_host=bool(venue.host))
-            site = trial.install(wheels, work / "site", environment)
-            stubbed = (
-                with_system_libraries(environment, subject.release, combination, work / "system")
-                if subject.release
-                else environment
-            )
-            findings.append(finding("imports", lambda: trial.imports([subject], stubbed, site, box)))
-            if gpu and recipe and all(each.passed for each in findings):
-                number, ran_on = trial.gpu_for([subject], environment, box)
-                findings.append(
-                    finding(
-                        "gpu", lambda: trial.gpu_checks(environment, site, recipe.gpu_checks, number, box)
-                    )
-                )
+        if subject.combination:
+            checks = recipe.gpu_checks if gpu and recipe and all(each.passed for each in findings) else []
+            tried, ran_on = trial.run([subject], companions, venue, work, checks)
+            findings += tried
         archs = tuple(sorted({target for targets in code.values() for target in targets}))
         proof = Proof(findings=tuple(findings), modules=subject.modules, archs=archs)
         return Verdict(proof, tuple(each.wheel for each in companions), ran_on)
@@ -75,12 +58,8 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
 
 def _beside(subject: Subject) -> list[Path]:
     release, combination = subject.release, subject.combination
-    names = (
-        [each.pypi for each in release.companion if each.serves(combination)]
-        if release and combination
-        else []
-    )
-    files = [subject.wheel.with_name(str(replace(subject.name, name=name))) for name in names]
+    companions = release.companions_for(combination) if release and combination else []
+    files = [subject.wheel.with_name(str(replace(subject.name, name=each.pypi))) for each in companions]
     if missing := [file.name for file in files if not file.exists()]:
         raise BadInput(
             f"{subject.wheel.name} works only with {' and '.join(missing)}. Put them in its folder."
@@ -110,10 +89,3 @@ def _inspect(subject: Subject, code: dict[str, set[str]]) -> Iterator[Finding]:
     yield finding("platform", lambda: inspection.platform(subject))
     yield finding("bundled", lambda: inspection.bundled(subject))
     yield finding("rpath", lambda: inspection.search_paths(subject))
-
-
-def finding(check: str, run: Callable[[], str]) -> Finding:
-    try:
-        return Finding(check=check, passed=True, detail=run())
-    except inspection.Flaw as flaw:
-        return Finding(check=check, passed=False, detail=str(flaw))

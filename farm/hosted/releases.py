@@ -1,6 +1,5 @@
 """Upstream's releases that a recipe lacks, each as a copy of the recipe's latest."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,14 +7,13 @@ from dataclasses import replace
 import tomlkit
 from packaging.version import InvalidVersion, Version
 
-from farm import process
 from farm.catalog import Recipe, Release, Source, expand
 from farm.catalog.loading import RECIPE_FILE
 from farm.compiler import source
 from farm.errors import FarmError, Faulty
 from farm.folders import work_folder
 from farm.hosted.news import News
-from farm.toolchain import download, network
+from farm.toolchain import download
 
 # They are true of the old release alone.
 _NOT_COPIED = ("proven", "revision")
@@ -66,11 +64,8 @@ def _pins(origin: Source) -> dict[Version, str]:
         sdists = [f for f in download.listing(origin.pypi) if f.package_type == "sdist" and not f.is_yanked]
         named = [(file.version or "", file.digests.get("sha256", "")) for file in sdists]
     else:
-        url, env = origin.git or "", network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
-        doing = f"reach {network.without_credentials(url)}"
-        listing = process.output_of(["git", "ls-remote", "--tags", "--", url], doing=doing, env=env)
-        # An annotated tag is listed before its commit, which so takes its place.
-        named = [(tag, commit) for commit, tag in re.findall(r"(?m)^(\w{40})\trefs/tags/([^^\n]+)", listing)]
+        tags = source.remote_commits(origin.git or "", "refs/tags/*")
+        named = [(ref.removeprefix("refs/tags/"), commit) for ref, commit in tags.items()]
     pins = {}
     for name, pin in named:
         with suppress(InvalidVersion):

@@ -1,9 +1,10 @@
+import json
 import shlex
 
 import pytest
 
 from farm import local
-from farm.catalog import Selection, catalogue, expand
+from farm.catalog import Selection, catalogue, expand, find_recipe
 from farm.combos import FALLBACK, Machine
 from tests.support import TINY, copy_tiny, edit, wheelfarm, wheelfarm_json
 
@@ -134,3 +135,35 @@ def test_up_builds_for_what_the_machine_has(facts, options):
 def test_the_quickest_recipe_is_the_one_that_up_takes():
     assert len(catalogue()) > 1
     assert local.quickest(local.for_machine(Selection(), machine())).name == "xentropy-cuda-lib"
+
+
+def test_a_short_tag_stays_behind_when_another_torch_must_serve(tmp_path):
+    recipe = copy_tiny(tmp_path)
+    edit(recipe / "recipe.toml", 'cuda = "13.0"', 'cuda = "11.8"\ntag = "short"')
+    edit(recipe / "recipe.toml", '"2.11"', '"2.0"')
+    edit(recipe / "recipe.toml", '"3.12"', '"3.10"')
+    assert "+cu118sm90-cp310" in plan(recipe)[0]["filename"]
+    assert "+cu118sm90.torch2.2-cp312" in plan(recipe, "--python 3.12")[0]["filename"]
+
+
+def test_a_cuda_that_is_not_managed_is_refused_before_any_download(tmp_path):
+    options = ["--cuda", "11.7", "--torch", "2.0", "--arch", "sm80", "--store", tmp_path / "store"]
+    done = wheelfarm("build", TINY, *options, status=2, env=UNREACHABLE | {"XDG_CACHE_HOME": str(tmp_path)})
+    assert "cannot bring CUDA 11.7. Use --toolchain host" in done.stderr
+    assert not list(tmp_path.glob("wheelfarm/toolchains/*"))
+
+
+def test_options_mean_the_same_as_variables(tmp_path):
+    done = wheelfarm("plan", "no-such", status=2, env={"WHEELFARM_JSON": "1"})
+    assert "no-such" in json.loads(done.stdout)["error"]
+    (facts := tmp_path / "machine.json").write_text(machine(torch="2.13.0+cpu").model_dump_json())
+    as_variable = wheelfarm("doctor", status=1, env={"WHEELFARM_FACTS": str(facts)})
+    assert as_variable.stdout == wheelfarm("doctor", "--facts", facts, status=1).stdout
+
+
+def test_a_vendored_clones_history_is_no_build_input(tmp_path):
+    recipe = copy_tiny(tmp_path)
+    before = expand(find_recipe(str(recipe)))[0].source_digest
+    (history := recipe / "source/vendored/.git").mkdir(parents=True)
+    (history / "FETCH_HEAD").write_text("later")
+    assert expand(find_recipe(str(recipe)))[0].source_digest == before

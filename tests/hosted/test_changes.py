@@ -62,7 +62,9 @@ def test_a_new_row_of_the_facts_adds_the_wheels_of_open_ranges(recipe):
     git(recipe, "switch", "--quiet", "main")
     commit(recipe.parent)
     edit(facts, "[torch.release]\n", f"[torch.release]\n{row}")
-    assert changed(recipe, env={"WHEELFARM_FACTS": str(facts)}) == [("cp312 cu130sm90.torch2.14", "missing")]
+    assert changed(recipe, env={"WHEELFARM_COMPATIBILITY": str(facts)}) == [
+        ("cp312 cu130sm90.torch2.14", "missing")
+    ]
 
 
 def test_the_summary_has_costs_and_refusals_and_a_recipes_words_stay_text(recipe):

@@ -76,7 +76,7 @@ def test_a_new_torch_becomes_a_row_of_the_facts(index, tmp_path):
                 "Requires-Dist: cuda-toolkit[cublas]==13.0.2\n"
             )
         list_files(folder / project)
-    env["WHEELFARM_FACTS"] = str(shutil.copy(ROOT / "farm/combos/facts.toml", tmp_path))
+    env["WHEELFARM_COMPATIBILITY"] = str(shutil.copy(ROOT / "farm/combos/facts.toml", tmp_path))
     (news,) = wheelfarm_json("ci", "news", recipe, "--new-torch", "--write", env=env)["news"]
     assert news["title"] == "torch 9.0.0"
     assert "CUDA 99.0 build is left out" in news["notes"][0]

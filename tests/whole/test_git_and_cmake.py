@@ -84,6 +84,17 @@ def test_new_starts_a_valid_recipe_from_a_git_url(upstream, tmp_path):
     assert "exists" in wheelfarm("new", upstream["url"], "--folder", tmp_path / "started", status=2).stderr
 
 
+@pytest.mark.parametrize("make", [("branch",), ("tag", "-a", "-m", "A release")])
+def test_new_pins_the_very_ref_that_was_named(upstream, tmp_path, make):
+    clone = tmp_path / "core"
+    git(tmp_path, "clone", "--quiet", upstream["url"], clone)
+    git(clone, *make, "stable", upstream["commit"])
+    git(clone, "branch", "zed/stable")
+    git(clone, "tag", "zed/stable")
+    wheelfarm("new", f"{clone.as_uri()}@stable", "--folder", tmp_path / "started")
+    assert upstream["commit"] in (tmp_path / "started/recipe.toml").read_text()
+
+
 def test_new_starts_a_valid_recipe_from_a_name_on_the_index(tmp_path):
     wheelfarm("new", "Flash_Attn==2.8.3", "--folder", tmp_path / "started")
     text = (tmp_path / "started/recipe.toml").read_text()

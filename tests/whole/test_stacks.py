@@ -8,7 +8,7 @@ import index_server
 from farm.store import open_store
 from tests.client.helpers import Venv
 from tests.store.wheels import make_wheel
-from tests.support import TINY, copy_plain, edit, stored_wheel, wheelfarm, wheelfarm_json
+from tests.support import ROOT, TINY, copy_plain, edit, stored_wheel, wheelfarm, wheelfarm_json
 
 STACK = """
 name = "both"
@@ -93,3 +93,9 @@ def test_the_catalogues_stack_is_planned_by_name():
         f"{package} cp312 cu130sm80.torch2.11"
         for package in ("flash-attn 2.8.3", "transformer-engine-torch 2.12.0")
     ]
+
+
+def test_a_stacks_folder_is_found_by_its_bare_name(tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    write_stack(folder)
+    assert len(wheelfarm_json("plan", "mine", cwd=tmp_path, env={"PYTHONPATH": str(ROOT)})["builds"]) == 2

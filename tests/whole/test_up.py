@@ -94,3 +94,11 @@ def test_from_a_git_url_up_serves_a_recipe_of_ones_own_to_pip(tiny_wheel, tmp_pa
 @pytest.mark.parametrize("arguments", [("--arch", "V100", "--cuda", "13.0"), ("no-such-recipe",)])
 def test_up_refuses_what_it_cannot_build(arguments):
     assert not wheelfarm("up", *arguments, "--port", "0", status=2).stdout
+
+
+def test_up_prints_no_pip_line_for_a_wheel_that_is_held_back(tiny_wheel, tmp_path):
+    store = "--store", tmp_path / "store"
+    wheelfarm("store", "require", "gpu-tested", *store)
+    wheelfarm("publish", tiny_wheel, "--foreign", *store)
+    done = wheelfarm("up", TINY, *FALLBACK.options.split(), *store, "--port", "0", status=1)
+    assert (done.stdout, "only once it has passed its GPU checks" in done.stderr) == ("", True)
