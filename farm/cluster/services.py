@@ -83,6 +83,8 @@ def temporal(folder: Path, port: int) -> Service:
     options = ["--headless", "--ip=127.0.0.1", f"--port={port}", f"--db-filename={folder / 'temporal.db'}"]
     # Twice as fast. A power cut may lose the last submissions, but a killed server loses nothing.
     options += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL"]
+    # Priority holds only within a partition, and a queue would have four.
+    options += [f"--dynamic-config-value=matching.numTaskqueue{way}Partitions=1" for way in ("Read", "Write")]
 
     def is_ready() -> bool:
         asking: process.Command = [program, "workflow", "count", f"--address=127.0.0.1:{port}"]
