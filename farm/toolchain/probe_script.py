@@ -138,7 +138,6 @@ def torch_facts(torch: Any) -> dict[str, Any]:
     facts["torch_hip"] = getattr(torch.version, "hip", None)
     with suppress(AttributeError):  # not every build has these
         facts["cxx11_abi"] = torch._C._GLIBCXX_USE_CXX11_ABI
-        facts["torch_archs"] = (torch._C._cuda_getArchFlags() or "").split()
     return facts
 
 
@@ -213,7 +212,10 @@ def import_torch(answer: dict[str, Any], request: dict[str, Any]) -> None:
     with suppress(OSError):
         mapped = re.findall(r"(?m) (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(errors="replace"))
         answer["libraries"] = sorted(set(mapped))
-    answer["ends"].update(load_all(request["load"], request["timeout"]))  # CUDA does not survive a fork
+    # First, since torch refuses CUDA in a fork once it has been asked about CUDA, even for its architectures.
+    answer["ends"].update(load_all(request["load"], request["timeout"]))
+    with suppress(AttributeError):
+        answer["machine"]["torch_archs"] = (torch._C._cuda_getArchFlags() or "").split()
     step(answer, "the GPU driver", request["timeout"])
     try:
         if gpus := torch_gpus(torch):

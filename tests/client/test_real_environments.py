@@ -11,6 +11,7 @@ from farm.combos import FALLBACK, Minor
 from farm.compiler import source
 from farm.store import open_store
 from farm.toolchain import managed
+from farm.toolchain.probe import examine
 from tests.client.helpers import Venv
 from tests.support import TINY
 
@@ -36,6 +37,16 @@ def test_the_wrong_architecture_is_read_from_the_binary_and_the_command_mends_it
     assert (mended.status, "tiny==1.0+cu130sm90.torch2.11" in mended.out) == (0, True)
     after = doctor(real)
     assert (after.status, after.json["examined"]) == (0, ["tiny 1.0+cu130sm90.torch2.11"])
+
+
+def test_a_module_may_start_cuda_as_it_is_imported(toolchain, tmp_path):
+    """As TransformerEngine does where there is a GPU. torch asks this before it starts CUDA."""
+    (tmp_path / "eager.py").write_text("import torch\nassert not torch.cuda._is_in_bad_fork()\n")
+    env = toolchain.environment
+    found = examine(
+        env.python, {"eager": None, "absent": None}, env=env.variables | {"PYTHONPATH": str(tmp_path)}
+    )
+    assert (list(found.failures), "sm_90" in found.machine.torch_archs) == (["absent"], True)
 
 
 def test_a_wheel_of_ours_under_another_torch(doctor, tmp_path, tiny_wheel):
