@@ -19,6 +19,7 @@ from farm import process
 from farm.combos import FALLBACK, Combination, Minor
 from farm.compiler import costs
 from farm.toolchain import managed, tools
+from farm.toolchain.provision import toolchain_for
 
 # From cold, the wheel for the fallback combination is made of another torch's objects.
 MATRIX = [
@@ -33,10 +34,9 @@ def build(recipe: str, combination: Combination, store: Path) -> Timing:
     with timed() as timing:
         output = process.output_of([sys.executable, "-m", "farm", "build", recipe, *options], doing="build")
     built = json.loads(output.splitlines()[-1])["builds"][0]
+    label = build_of(recipe, combination).label
     effort, size = built["effort"], next(store.rglob(built["filename"])).stat().st_size
-    print(
-        f"{built['label']}  {timing}  {effort['hits']} hits, {effort['misses']} misses, {size / 1e6:.1f} MB"
-    )
+    print(f"{label}  {timing}  {effort['hits']} hits, {effort['misses']} misses, {size / 1e6:.1f} MB")
     return timing
 
 
@@ -75,7 +75,8 @@ def main() -> None:
     if given.folder and given.folder.exists():
         parser.error(f"{given.folder} exists already.")
     for combination in MATRIX:
-        managed.toolchain(combination), managed.environment(combination), tools.ccache(), tools.cuobjdump()
+        toolchain_for(build_of(given.recipe, combination)), managed.environment(combination)
+    tools.ccache(), tools.cuobjdump()
     with tempfile.TemporaryDirectory() as scratch:
         (from_warm if given.warm else from_cold)(given.recipe, Path(given.folder or scratch).absolute())
 
