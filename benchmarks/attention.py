@@ -15,9 +15,10 @@ import torch
 from flash_attn import flash_attn_func
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from benchmarks.sampling import build_of
+
 BATCH, LENGTH, HEADS = 4, 4096, 16
 TURNS, CALLS = 15, 10
-SIZES = (32, 64, 96, 128, 192, 256)
 
 Call = Callable[[], object]
 
@@ -61,7 +62,9 @@ def compare(size: int, causal: bool) -> str:
 def main() -> None:
     torch.manual_seed(0)
     print(f"flash-attn {version('flash-attn')}, torch {torch.__version__}, {torch.cuda.get_device_name()}")
-    for size in map(int, sys.argv[1:]) if sys.argv[1:] else SIZES:
+    trim = build_of("flash-attn").release.trim
+    assert trim
+    for size in map(int, sys.argv[1:] or trim.sizes):
         for causal in (False, True):
             print(f"{size:3} {'causal' if causal else 'full':6} {compare(size, causal)}")
 

@@ -23,9 +23,10 @@ from farm.toolchain import managed, network
 def torch_alone(folder: Path) -> Path:
     """With pip, and with torch imported once, as in an environment that somebody uses."""
     uv, env, python = process.own_program("uv"), network.download_environment(), folder / "bin" / "python"
+    assert FALLBACK.torch_build
     steps: list[process.Command] = [
         [managed.environment(FALLBACK).python, "-m", "venv", folder],
-        [uv, "pip", "install", "--python", python, f"torch=={FALLBACK.torch}.0"],
+        [uv, "pip", "install", "--python", python, FALLBACK.torch_build.requirement],
         [python, "-c", "import torch"],
     ]
     for step in steps:

@@ -23,7 +23,7 @@ from farm.gate.verify import verify
 from farm.store import Conflict, Origin, Record, Store
 from farm.store.copying import fetch_wheels
 from farm.store.record import now
-from farm.toolchain import sandbox, tools
+from farm.toolchain import managed, sandbox, tools
 from farm.toolchain.provision import Venue, toolchain_for
 
 
@@ -65,11 +65,8 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
         raise Refused(build.refusal)
     if record := store.record(build.filename):
         return record
-    if not (build.host or build.image or build.combination.has_managed_toolchain):
-        raise Refused(
-            f"{build.label} cannot be built with the managed toolchain:\nwheelfarm cannot bring "
-            f"{build.combination.runtime.title}. Use --toolchain host on a machine that has it."
-        )
+    if not (build.host or build.image):
+        managed.require_compilers(build.combination)
     began, started = time.monotonic(), now()
     digests = {"source_digest": build.source_digest, "recipe_digest": build.recipe_digest}
     if build.image and (settings.untrusted or settings.shared):

@@ -119,9 +119,7 @@ class Build:
         return [self.filename, *map(str, self.companions)]
 
     def nearest(self, fixed: tuple[str, ...] = ()) -> "Build | None":
-        found = nearest(
-            self.combination, lambda c: not replace(self, combination=c, host=None).obstacle, fixed
-        )
+        found = nearest(self.combination, lambda c: not replace(self.moved_to(c), host=None).obstacle, fixed)
         return self.moved_to(found) if found else None
 
     def moved_to(self, other: Combination) -> "Build":

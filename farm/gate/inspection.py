@@ -45,7 +45,9 @@ def identity(subject: Subject) -> str:
             raise Flaw(f"{what} is {found}, but the file name says {expected}.")
     if name.compatibility not in tags.get_all("Tag", []):
         raise Flaw(f"WHEEL's tag is {tags.get('Tag')}, but the file name says {name.compatibility}.")
-    if not subject.required_torch or name.tag.torch not in (None, subject.required_torch):
+    on_torch = [each.specifier for each in subject.requirements if canonicalize_name(each.name) == "torch"]
+    pinned = any(clause.operator.startswith("==") for specifier in on_torch for clause in specifier)
+    if not (pinned and subject.required_torch) or name.tag.torch not in (None, subject.required_torch):
         raise Flaw(f"METADATA must require torch=={name.tag.torch or 'X.Y'}.*, and does not.")
     return f"{name.pin}, requiring torch {subject.required_torch}"
 

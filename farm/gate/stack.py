@@ -27,8 +27,11 @@ def verify_stack(stack: Stack, wheels: Sequence[Path], venue: Venue, *, gpu: boo
         if all(each.passed for each in findings):
             by_name = {subject.name.name: subject for subject in subjects}
             members = [by_name.pop(name) for name in releases]
-            checks, more = stack.gpu_checks if gpu else [], (stack.check_requires, stack.assertion)
-            findings += trial.run(members, list(by_name.values()), venue, work, checks, *more)[0]
+            companions, checks = list(by_name.values()), stack.gpu_checks if gpu else []
+            tried, _ = trial.run(
+                members, companions, venue, work, checks, stack.check_requires, stack.assertion
+            )
+            findings += tried
         return Proof(findings=tuple(findings))
 
 

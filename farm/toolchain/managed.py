@@ -23,6 +23,13 @@ def toolchain(
     return Toolchain("managed", compilers(_torch(combination)), env)
 
 
+def require_compilers(combination: Combination) -> None:
+    """For a caller that would otherwise download much before it learns."""
+    _torch(combination)
+    if not combination.has_managed_toolchain:
+        raise _cannot_bring(combination.runtime.title)
+
+
 def environment(
     combination: Combination, requirements: Iterable[str] = (), stand_in: bool = False
 ) -> Environment:
@@ -80,8 +87,9 @@ def _torch(combination: Combination) -> TorchBuild:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise Refused("The managed toolchain is for Linux on x86-64. Use --toolchain host.")
     if not combination.torch_build:
-        raise Refused(
-            f"wheelfarm cannot bring {combination.runtime.title} and its torch {combination.torch}. "
-            "Use --toolchain host on a machine that has them."
-        )
+        raise _cannot_bring(f"{combination.runtime.title} with torch {combination.torch}")
     return combination.torch_build
+
+
+def _cannot_bring(what: str) -> Refused:
+    return Refused(f"wheelfarm cannot bring {what}. Use --toolchain host on a machine that has it.")

@@ -132,6 +132,14 @@ def test_up_builds_for_what_the_machine_has(facts, options):
     assert build.combination.options == options
 
 
+@pytest.mark.parametrize(
+    ("torch", "cuda", "own"),
+    [("2.11.0+cu130", "13.0", False), ("2.11.0a0+eb65b36", "13.0", True), ("2.0.1+cu117", "11.7", True)],
+)
+def test_a_torch_that_no_managed_toolchain_serves_needs_the_machines_own(torch, cuda, own):
+    assert local.needs_own_toolchain(machine(torch=torch, torch_cuda=cuda, gpus=["sm80"])) is own
+
+
 def test_the_quickest_recipe_is_the_one_that_up_takes():
     assert len(catalogue()) > 1
     assert local.quickest(local.for_machine(Selection(), machine())).name == "xentropy-cuda-lib"

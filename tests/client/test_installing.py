@@ -190,6 +190,11 @@ def test_a_dry_run_of_a_build_names_the_wheels_and_compiles_nothing(install, tmp
     assert (ran.json["command"], (tmp_path / "s").exists()) == (None, False)
 
 
+def test_a_build_in_a_container_is_left_to_the_build_command(install):
+    ran = install("rotary-emb", "--build", "--toolchain", "container")
+    assert (ran.status, "use `wheelfarm build`" in ran.err) == (2, True)
+
+
 def test_a_containers_torch_without_a_toolkit_is_told_what_the_build_lacks(cli, tmp_path, monkeypatch):
     container = Venv.make(tmp_path / "container")
     container.add_torch("2.11.0a0+eb65b36")

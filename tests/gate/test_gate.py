@@ -94,8 +94,9 @@ def test_a_version_without_the_tag_a_missing_licence_and_a_build_path_are_each_r
     assert "/home/builder/lib" in found["rpath"]
 
 
-def test_a_wheel_that_does_not_require_its_torch_and_bundles_cuda_is_refused(toolchain, tree, failures):
-    edit(metadata(tree), "torch==2.11.*", "torch")
+@pytest.mark.parametrize("loose", ["torch", "torch>=2.11,<2.12"])
+def test_a_wheel_that_does_not_pin_its_torch_and_bundles_cuda_is_refused(toolchain, tree, failures, loose):
+    edit(metadata(tree), "torch==2.11.*", loose)
     shutil.copy(toolchain.compilers.cuda / "lib" / "libcudart.so", tree / "innocent.bin")
     found = failures()
     assert "must require torch==2.11" in found["identity"]
