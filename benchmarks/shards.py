@@ -17,12 +17,6 @@ from farm.compiler import costs, shards
 DATA = tomllib.loads(Path(__file__).with_name("flash_attn_times.toml").read_text())
 
 
-def file_times() -> dict[str, float]:
-    """An fp16 file that was not timed counts as its bf16 twin."""
-    timed: dict[str, float] = DATA["seconds"]
-    return {name.replace("bf16", "fp16"): seconds for name, seconds in timed.items()} | timed
-
-
 def last_end(dealt: list[list[str]], times: dict[str, float], cores: int) -> float:
     free = [0.0] * cores
     for files in dealt:
@@ -31,11 +25,9 @@ def last_end(dealt: list[list[str]], times: dict[str, float], cores: int) -> flo
 
 
 def main() -> None:
-    times = file_times()
+    times: dict[str, float] = DATA["seconds"]
     hinted = costs.seconds_of(build_of("flash-attn"), times, {})
-    print(
-        f"Simulation: {len(times)} files, {len(DATA['seconds'])} of them timed, {sum(times.values()):.0f} s."
-    )
+    print(f"Simulation: {len(times)} files, {sum(times.values()):.0f} s.")
     for cores in (16, 64, 256):
         bound = max(sum(times.values()) / cores, *times.values())
         for known, expected in (("measured times", times), ("the recipe's costs", hinted)):
