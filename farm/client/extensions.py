@@ -1,14 +1,13 @@
 """An environment's extensions, whoever built them, and what their binaries say against this machine."""
 
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from farm.binaries.device_code import device_code
+from farm.binaries.device_code import UnknownTarget, device_code, strict_device_code
 from farm.binaries.elf import Library, NotALibrary
 from farm.client import knowledge
 from farm.client.checks import misfit_finding
@@ -60,7 +59,7 @@ def _read(name: str, distribution: Distribution) -> Extension:
             library = Library(path)
             if is_known or _is_for_torch(module, library):
                 extension.libraries[module] = library
-        except (NotALibrary, KeyError):
+        except NotALibrary:
             extension.damaged += [path] if is_known else []
     return extension
 
@@ -74,8 +73,11 @@ def binary_findings(extension: Extension, found: Interpreter) -> Iterator[Findin
     machine, faults = found.machine, {}
     for library in extension.libraries.values():
         try:
+            # Raises for damaged kernels, which would otherwise pass for none at all.
+            with suppress(UnknownTarget):
+                strict_device_code(library)
             faults[library.path] = list(_faults(library, extension, found))
-        except (struct.error, KeyError, ValueError):
+        except ValueError:
             extension.damaged.append(library.path)
     for path in extension.damaged:
         cause = f"{extension}: {path.name} is missing or is not a whole shared library."

@@ -1,5 +1,6 @@
 """The readers of libraries, held to the toolkit's own programs."""
 
+import os
 import re
 import struct
 import subprocess
@@ -12,8 +13,14 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.binaries.device_code import Code, device_code
-from farm.binaries.elf import Library, NotALibrary
+from farm.binaries.device_code import (
+    Code,
+    UnknownTarget,
+    device_code,
+    device_code_by_source,
+    strict_device_code,
+)
+from farm.binaries.elf import DamagedLibrary, Library, NotALibrary
 from farm.client.symbols import Symbol
 from farm.combos import Arch
 from farm.toolchain import tools
@@ -129,3 +136,77 @@ def test_a_corrupt_fat_binary_is_never_a_crash(kernels, data):
     broken.write_bytes(content[: data.draw(st.sampled_from([None, None, 0, 10, start]))])
     with suppress(NotALibrary):
         assert all(isinstance(code, Code) for code in device_code(Library(broken)))
+
+
+def fatbin(number, flags=0):
+    entry = struct.pack("<H2xIQ12xI8xQ16x", 2, 64, 0, number, flags)
+    return struct.pack("<I2xHQ", 0xBA55ED50, 16, len(entry)) + entry
+
+
+@pytest.fixture
+def holding(link, tmp_path):
+    """A library with these bytes in a section."""
+
+    def make(content, section=".nv_fatbin"):
+        (tmp_path / "content").write_bytes(content)
+        return link("held.so", rf'asm(".section {section},\"a\"\n.incbin \"content\"\n.text");', "-lc")
+
+    return make
+
+
+def test_each_source_file_has_its_own_codes(toolchain, tmp_path):
+    compilers = toolchain.compilers
+    nvcc = [compilers.nvcc, "-ccbin", compilers.cxx, "-Xcompiler=-fPIC", "--cudart=shared"]
+    for target in ("100", "100a"):
+        (tmp_path / f"{target}.cu").write_text(f"__global__ void k{target}(float* p) {{ p[0] = 1; }}")
+        gencode = f"-gencode=arch=compute_{target},code=sm_{target}"
+        subprocess.run([*nvcc, gencode, "-c", f"{target}.cu"], cwd=tmp_path, check=True)
+    subprocess.run([compilers.cxx, "-shared", "100.o", "100a.o", "-o", "k.so"], cwd=tmp_path, check=True)
+    by_source = device_code_by_source(Library(tmp_path / "k.so"))
+    assert by_source == [{Code.parse("sm_100")}, {Code.parse("sm_100a")}]
+
+
+@pytest.mark.parametrize(
+    ("section", "content", "cause"),
+    [
+        (".nv_fatbin", fatbin(90) + fatbin(80)[:-8], "cut short"),
+        (".nv_fatbin", fatbin(90) + b"XXXX" + fatbin(80)[4:], "no fat binary starts"),
+        (".nv_fatbin", fatbin(90) + fatbin(0), "not an architecture"),
+        (".nv_fatbin", bytes(80), "only zeros"),
+        (".hip_fatbin", bundle("gfx90a")[:-3], "cut short"),
+        (".hip_fatbin", b"CCOB" + struct.pack("<HH16x", 2, 1) + b"not zstd", "cannot be decompressed"),
+    ],
+    ids=["cut", "no magic", "no target", "zeroed", "cut bundle", "corrupt bundle"],
+)
+def test_damaged_device_code_is_an_error_and_not_less_code(holding, section, content, cause):
+    with pytest.raises(DamagedLibrary, match=cause):
+        strict_device_code(Library(holding(content, section)))
+
+
+def test_a_generic_target_is_told_apart_from_damage(holding):
+    with pytest.raises(UnknownTarget, match="gfx11-generic"):
+        strict_device_code(Library(holding(bundle("gfx11-generic"), ".hip_fatbin")))
+
+
+def test_doctor_reports_damaged_device_code(cli, venv, link, holding, bare_machine):
+    venv.add_torch()
+    venv.add("kernels", "1.0", {"kernels.so": holding(fatbin(90)[:-8])})
+    assert cli("doctor", "--python", venv.python, "--arch", "sm90", "--json").kinds == ["damaged"]
+
+
+def test_a_library_that_is_cut_anywhere_is_damaged(holding, tmp_path):
+    content = holding(fatbin(90)).read_bytes()
+    for size in (4, 63, 64, len(content) // 2, len(content) - 1):
+        (tmp_path / "cut.so").write_bytes(content[:size])
+        with pytest.raises(DamagedLibrary, match="cut short"):
+            Library(tmp_path / "cut.so")
+
+
+def test_what_does_not_start_as_elf_is_no_library_and_is_not_damaged(tmp_path):
+    (tmp_path / "script.so").write_text("INPUT(libc.so.6)")
+    (tmp_path / "empty.so").touch()
+    os.mkfifo(tmp_path / "fifo.so")
+    for name in ("script.so", "empty.so", "fifo.so"):
+        with pytest.raises(NotALibrary) as raised:
+            Library(tmp_path / name)
+        assert not isinstance(raised.value, DamagedLibrary)
