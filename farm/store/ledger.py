@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from farm.combos.channel import long_tag
 from farm.store import layout
 from farm.store.objects import Damaged
 from farm.store.proof import Evidence
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 _READERS = 16
 _LONGEST_WAIT = 300.0
+_ROW_LENGTH = 12
+"""A snapshot's row holds this many of `Entry`'s fields. Released readers fail on a longer row."""
 
 
 class Entry(NamedTuple):
@@ -38,10 +41,16 @@ class Entry(NamedTuple):
     modules: tuple[str, ...]
     held: bool
     yanked: str | None = None
+    archs: tuple[str, ...] = ()
+    """What the gate found in its binaries, with any suffix: `sm100a`. Empty for a foreign wheel.
+
+    It may also be empty where the tag has only GPUs before sm90, for which there are no suffixes.
+    """
 
     @classmethod
     def of(cls, record: Record) -> "Entry":
-        return cls(*(getattr(record, field) for field in cls._fields[:-1]))
+        copied = {name: getattr(record, name) for name in cls._fields if name not in ("yanked", "archs")}
+        return cls(**copied, archs=record.proof.archs if record.proof else ())
 
     def after(self, event: Event) -> "Entry":
         if event.kind == "yank":
@@ -168,8 +177,13 @@ class Ledger:
         with gzip.open(buffer, "wt", compresslevel=1, encoding="utf-8") as file:
             print(json.dumps(head | {"events": _plain(self._general)}), file=file)
             for name, (wheels, events) in self.projects.items():
-                history = _plain([event for some in events.values() for event in some])
-                print(json.dumps({"name": name, "wheels": [*wheels.values()], "events": history}), file=file)
+                line = {
+                    "name": name,
+                    "wheels": [entry[:_ROW_LENGTH] for entry in wheels.values()],
+                    "archs": [entry.archs for entry in wheels.values()],
+                    "events": _plain([event for some in events.values() for event in some]),
+                }
+                print(json.dumps(line), file=file)
         return buffer.getvalue()
 
     def _restore(self, snapshot: bytes) -> None:
@@ -180,12 +194,29 @@ class Ledger:
                 self.position = line["position"]
                 self._awaited = dict.fromkeys(line["awaited"], (time.monotonic(),) * 2)
             else:
-                self._editable(line["name"]).wheels.update((row[0], self._row(row)) for row in line["wheels"])
+                self._restore_wheels(line)
 
-    def _row(self, row: list[Any]) -> Entry:
+    def _restore_wheels(self, line: dict[str, Any]) -> None:
+        wheels, rows = self._editable(line["name"]).wheels, line["wheels"]
+        for row, archs in zip(rows, line.get("archs", [()] * len(rows)), strict=True):
+            entry = wheels[row[0]] = self._row(row, tuple(archs))
+            # The first release wrote no `archs`, so they are read from the record where they matter.
+            if "archs" not in line and _may_have_suffixed_archs(entry):
+                self._awaited[entry.filename] = (time.monotonic(),) * 2
+
+    def _row(self, row: list[Any], archs: tuple[str, ...]) -> Entry:
+        yanked = row[11] if len(row) > 11 else None
         # Most wheels of a project repeat these values; one copy of each halves the memory.
-        repeated = (*row[5:8], tuple(row[8]), tuple(row[9]), *row[10:])
+        repeated = (*row[5:8], tuple(row[8]), tuple(row[9]), row[10], yanked, archs)
         return Entry(*row[:5], *self._shared.setdefault(repeated, repeated))
+
+
+def _may_have_suffixed_archs(entry: Entry) -> bool:
+    """Targets such as `sm90a` and `sm100f` exist from sm90 on."""
+    if entry.evidence == "foreign":
+        return False
+    tag = long_tag(entry.filename.split("-")[1], ())
+    return tag is not None and any(arch.family == "sm" and arch.number >= 90 for arch in tag.archs)
 
 
 def _plain(events: list[Event]) -> list[dict[str, Any]]:
