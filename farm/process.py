@@ -1,9 +1,10 @@
 """The one way to run another program: its environment, output, time limit and end."""
 
+import marshal
 import os
 import shutil
-import signal
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import threading
@@ -14,12 +15,13 @@ from pathlib import Path
 from typing import IO
 
 from farm.errors import FarmError
+from farm.system.supervisor import KILL_ALL
 
 Command = Sequence[str | Path]
 
-# Standard input is a pipe that only we hold. When it closes, even because we were killed with
-# SIGKILL, the watcher ends the whole process group.
-_LIFELINE = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+_SUPERVISOR = Path(__file__).parent / "system" / "supervisor.py"
+# A program can print without end. Only this much of its output is kept, from the end.
+_MAX_OUTPUT_BYTES = 16 * 1024**2
 _HARMLESS = ("HOME", "USER", "LOGNAME", "TMPDIR")
 
 
@@ -55,14 +57,14 @@ def run(
 ) -> Finished:
     """Run to the end and leave no descendant. Output goes to `log`, or else into the result.
 
-    `started` is told the process id, which `kill` takes.
+    `started` is told a process id, which `kill` takes. SIGTERM, SIGINT and SIGHUP to it reach the program.
     Setting `stop` ends the program, and its end sets `stop`.
     """
+    request = marshal.dumps(([str(word) for word in command], dict(os.environ if env is None else env)))
     with tempfile.TemporaryFile() as captured:
-        child = subprocess.Popen(
-            ["/bin/sh", "-c", _LIFELINE, "sh", *command],
+        supervisor = subprocess.Popen(
+            [sys.executable, "-IS", _SUPERVISOR],
             cwd=cwd,
-            env=env,
             stdin=subprocess.PIPE,
             stdout=log or captured,
             stderr=subprocess.STDOUT,
@@ -73,24 +75,30 @@ def run(
         def watch() -> None:
             if not over.wait(timeout):
                 expired.set()
-            if child.returncode is None:
-                kill(child.pid)
+            if supervisor.returncode is None:
+                kill(supervisor.pid)
 
-        with child:
+        with supervisor:
             try:
+                assert supervisor.stdin
+                supervisor.stdin.write(request)
+                supervisor.stdin.flush()
                 if timeout or stop:
                     threading.Thread(target=watch, daemon=True).start()
                 if started:
-                    started(child.pid)
-                _, status, usage = os.wait4(child.pid, 0)
-                child.returncode = os.waitstatus_to_exitcode(status)
+                    started(supervisor.pid)
+                _, status, usage = os.wait4(supervisor.pid, 0)
+                supervisor.returncode = os.waitstatus_to_exitcode(status)
             finally:
                 over.set()
-                kill(child.pid)
-        captured.seek(0)
+                # After Ctrl-C, the caller removes the program's folders, so wait until all of it has ended.
+                if supervisor.returncode is None and supervisor.stdin:
+                    supervisor.stdin.close()
+                    supervisor.wait()
+        captured.seek(max(0, captured.seek(0, os.SEEK_END) - _MAX_OUTPUT_BYTES))
         output = captured.read().decode(errors="replace")
     cpu_seconds = usage.ru_utime + usage.ru_stime
-    return Finished(child.returncode, output, cpu_seconds, usage.ru_maxrss * 1024, expired.is_set())
+    return Finished(supervisor.returncode, output, cpu_seconds, usage.ru_maxrss * 1024, expired.is_set())
 
 
 def output_of(
@@ -104,8 +112,9 @@ def output_of(
 
 
 def kill(pid: int) -> None:
+    """End a program that `run` started, with all its descendants."""
     with suppress(ProcessLookupError):
-        os.killpg(pid, signal.SIGKILL)
+        os.kill(pid, KILL_ALL)
 
 
 def own_program(name: str) -> Path:

@@ -61,7 +61,7 @@ class Service:
             time.sleep(0.1)
 
     def stop(self, ending: int = signal.SIGTERM) -> None:
-        if self.is_running and self.pid:
+        if self.is_running and self.pid and ending != signal.SIGKILL:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, ending)
             self._thread.join(_GRACE)

@@ -1,0 +1,1 @@
+"""What wheelfarm needs from the operating system: processes, files and the edge of the sandbox."""
