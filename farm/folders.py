@@ -4,11 +4,12 @@ import fcntl
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from farm.system.boundary import remove_tree
 
 
 def cache_root() -> Path:
@@ -52,12 +53,12 @@ def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     lock.mkdir(parents=True, exist_ok=True)
     with locked(lock):
         if not whole.exists():
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
             folder.mkdir()
             try:
                 make(folder)
             except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_tree(folder)
                 raise
             whole.touch()
     return folder
@@ -76,14 +77,14 @@ def work_folder() -> Iterator[Path]:
         try:
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
 
 
 def _sweep(parent: Path) -> None:
     for folder in parent.glob("tmp*"):
         try:
             with locked(folder, wait=False):
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_tree(folder)
         except OSError:  # in use, just gone, or another user's
             continue
 

@@ -1,5 +1,7 @@
 """One wheel to be built: a release of a recipe, for a combination."""
 
+import hashlib
+import io
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cached_property
@@ -9,9 +11,11 @@ from farm.catalog.model import Companion, Recipe, Release
 from farm.combos import Combination, Machine, Minor, Runtime, Tag, WheelName
 from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
 from farm.combos.data import DATA
-from farm.folders import digest, file_digest
+from farm.folders import digest
+from farm.system import boundary
 
-_NOWHERE, _NOT_AT_THE_TOP = {".git", "__pycache__"}, ("build", "dist", "*.egg-info")
+_NOWHERE, _NOT_AT_THE_TOP = {".git", "__pycache__"}, ("build", "dist", "*.egg-info", ".venv", "venv")
+_MAX_PATCH_BYTES = 64 * 1024**2
 _NOT_INPUTS = {"matrix", "incompatible", "cost", "revision", "proven", "assertion"}
 
 
@@ -162,10 +166,7 @@ class Build:
     def source_digest(self) -> str:
         source = self.release.source
         if source.path:
-            root = self.recipe.folder / source.path
-            return digest(
-                {str(file.relative_to(root)): file_digest(file) for file in _files(root, self.recipe)}
-            )
+            return digest(_digests_by_name(self.recipe.folder / source.path, self.recipe))
         return source.sha256 or source.commit or ""
 
     @property
@@ -173,10 +174,8 @@ class Build:
         """Covers what shapes the wheel. New rows, cost hints and new keys at their default do not."""
         keys = self.release.model_dump(exclude=_NOT_INPUTS, exclude_defaults=True, warnings=False)
         keys["source"] = self.release.source.subdir
-        patches = [
-            (self.recipe.folder / patch).read_text("utf-8-sig", "replace")
-            for patch in self.release.all_patches
-        ]
+        folder = self.recipe.folder
+        patches = [patch_text(folder / patch, folder) for patch in self.release.all_patches]
         return digest([keys, patches, self.recipe.license, str(self.combination.torch)])
 
 
@@ -186,8 +185,20 @@ def is_source(relative: Path) -> bool:
     return _NOWHERE.isdisjoint(relative.parts) and not any(fnmatch(top, each) for each in _NOT_AT_THE_TOP)
 
 
-def _files(root: Path, recipe: Recipe) -> list[Path]:
-    tops = [top for top in root.iterdir() if is_source(top.relative_to(root))]
-    found = [file for top in tops for file in (top.rglob("*") if top.is_dir() else [top])]
-    own = {recipe.folder / "recipe.toml", *recipe.gpu_checks}
-    return [f for f in found if f.is_file() and is_source(f.relative_to(root)) and f.resolve() not in own]
+def patch_text(patch: Path, within: Path, errors: str = "replace") -> str:
+    """Without a byte order mark, and with Unix line ends."""
+    content = boundary.read_file(patch, within, _MAX_PATCH_BYTES)
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors).read()
+
+
+def _digests_by_name(source: Path, recipe: Recipe) -> dict[str, str]:
+    # A source may be the recipe's own folder. Then these two are no part of it.
+    recipes_own = {recipe.folder / "recipe.toml", *recipe.gpu_checks}
+    digests = {}
+    for member in boundary.walk(source, is_source, beside=recipe.folder):
+        if member.link is not None:
+            digests[str(member.name)] = f"a link to {member.link}"
+        elif not member.is_folder and member.path not in recipes_own:
+            with boundary.open_file(member.path, member.path.parent) as file:
+                digests[str(member.name)] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

@@ -13,6 +13,7 @@ from farm.compiler import costs
 from farm.errors import FarmError, Refused
 from farm.store import Store, layout
 from farm.store.copying import fetch
+from farm.system import boundary, signing
 from farm.toolchain import archive
 
 MAX_RECIPE_BYTES = 64 * 1024**2
@@ -46,22 +47,38 @@ def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[Ord
 def _pack(recipe: Recipe) -> bytes:
     """Without times and owners, so that one recipe is stored once."""
     folder = recipe.folder
+    signing.require_key_outside(folder)
     for path in (release.source.path for release in recipe.release if release.source.path):
         if not (folder / path).resolve().is_relative_to(folder):
             raise Refused(
                 f"Workers get only the folder of {recipe.name}, and its source {path} is outside it."
             )
-    files = [f for f in sorted(folder.rglob("*")) if f.is_file() and not {".git", "__pycache__"} & {*f.parts}]
-    if sum(file.stat().st_size for file in files) > MAX_RECIPE_BYTES:
+    if link := next(boundary.links_out(folder, _is_packed), None):
+        raise Refused(
+            f"Workers get only the folder of {recipe.name}, and the link {link} points outside it. "
+            "Put the file itself there."
+        )
+    members = [member for member in boundary.walk(folder, _is_packed) if not member.is_folder]
+    if sum(member.path.lstat().st_size for member in members) > MAX_RECIPE_BYTES:
         raise Refused(
             f"{folder} holds more than {MAX_RECIPE_BYTES >> 20} MiB. Give its source as a url or git."
         )
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
-        for file in files:
-            member = tarfile.TarInfo(f"recipe/{file.relative_to(folder)}")
-            member.size, member.mode = file.stat().st_size, 0o755 if file.stat().st_mode & 0o100 else 0o644
-            tar.addfile(member, io.BytesIO(file.read_bytes()))
+        for member in members:
+            header = tarfile.TarInfo(f"recipe/{member.name}")
+            if member.link is not None:
+                header.type, header.linkname = tarfile.SYMTYPE, member.link
+                tar.addfile(header)
+                continue
+            content = boundary.read_file(member.path, folder, MAX_RECIPE_BYTES)
+            header.size = len(content)
+            header.mode = 0o755 if member.path.lstat().st_mode & 0o100 else 0o644
+            tar.addfile(header, io.BytesIO(content))
     return buffer.getvalue()
+
+
+def _is_packed(name: Path) -> bool:
+    return name.name not in (".git", "__pycache__", ".venv")
 
 
 def build_of(order: Order, store: Store, folder: Path) -> Build:

@@ -16,8 +16,10 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from farm.compiler import capacity
+from farm.system.boundary import UnsafeFile, open_file
 
 _LOAD_INTERVAL = 3.0
+_MAX_ENTRY_BYTES = 1024**2
 
 
 class Claim(BaseModel):
@@ -103,13 +105,14 @@ class Slots:
 
     def _others(self) -> Iterator[_Entry]:
         for path in self._folder.glob("*.json"):
-            with suppress(OSError, ValidationError), path.open("rb") as file:
+            # Anyone can write in this folder, a build in a container too.
+            with suppress(OSError, ValidationError, UnsafeFile), open_file(path, self._folder) as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     path.unlink()
                 except BlockingIOError:
                     if path != self._path:
-                        yield _unless_stopped(_Entry.model_validate_json(file.read()))
+                        yield _unless_stopped(_Entry.model_validate_json(file.read(_MAX_ENTRY_BYTES)))
 
     def _write(self, claims: list[Claim], *, waiting: bool) -> None:
         text = self._own.model_copy(update={"claims": claims, "waiting": waiting}).model_dump_json().encode()

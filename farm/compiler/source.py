@@ -1,15 +1,18 @@
 """A release's source, checked and patched, in a folder of its own."""
 
+import os
 import re
-import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from farm import process
 from farm.catalog import Build, Recipe, Source
-from farm.catalog.build import is_source
+from farm.catalog.build import is_source, patch_text
 from farm.errors import Faulty, Refused
 from farm.folders import cache_root, made_once
+from farm.system import boundary
 from farm.toolchain import archive, download, network
 
 
@@ -20,32 +23,44 @@ def describe(source: Source) -> str:
 
 def require_self_contained(recipe: Recipe) -> None:
     """A recipe from a stranger must not bring this machine's files into its build."""
-    sources = [release.source for release in recipe.release]
-    paths = [*recipe.folder.rglob("*"), *(recipe.folder / source.path for source in sources if source.path)]
-    outside = [str(path) for path in paths if not path.resolve().is_relative_to(recipe.folder)]
-    outside += [s.git for s in sources if s.git and not s.git.startswith("https://")]
-    if outside:
+    if outside := next(_taken_from_outside(recipe), None):
         raise Refused(
-            f"{recipe.name} takes {outside[0]} from outside its folder. "
-            "An untrusted recipe may use only its own files, downloads by checksum and git over https."
+            f"{recipe.name} takes {network.without_credentials(outside)} from outside its folder. "
+            "An untrusted recipe may use only its own files, downloads by checksum, git over https "
+            "and requirements by name."
         )
 
 
-def prepare(build: Build, destination: Path) -> None:
-    source = build.release.source
+def _taken_from_outside(recipe: Recipe) -> Iterator[str]:
+    yield from (str(recipe.folder / link) for link in boundary.links_out(recipe.folder))
+    for release in recipe.release:
+        source = release.source
+        if source.path and not boundary.real_path(recipe.folder / source.path).is_relative_to(recipe.folder):
+            yield source.path
+        if source.git and not source.git.startswith("https://"):
+            yield source.git
+        # The installer would read these addresses, and it runs outside the sandbox.
+        yield from (line for line in (*release.build_requires, *release.requires) if Requirement(line).url)
+
+
+def prepare(build: Build, destination: Path, *, untrusted: bool = False) -> None:
+    source, recipe = build.release.source, build.recipe
     if source.path:
-        _copy(build.recipe.folder / source.path, destination, is_source)
+        boundary.copy_tree(recipe.folder / source.path, destination, is_source, beside=recipe.folder)
     elif source.git:
-        _copy(checkout(source.git, source.commit or ""), destination, _is_checked_out)
+        tree = checkout(source.git, source.commit or "", untrusted=untrusted)
+        boundary.copy_tree(tree, destination, lambda name: name.name != ".git")
     else:
         archive.unpack(_archive(source), destination, describe(source))
+    for patch in build.release.patches:
+        apply_patch(recipe.folder / patch, destination, within=recipe.folder)
+    # After the patches, since a patch can make a link or remove one.
+    boundary.require_links_inside(destination, describe(source), " Remove it, with a patch if need be.")
     if not any((destination / source.subdir / name).exists() for name in ("setup.py", "pyproject.toml")):
         raise Faulty(
             f"{describe(source)} has no setup.py or pyproject.toml in {source.subdir!r}. "
             "Set the source's subdir to the folder that has one."
         )
-    for patch in build.release.patches:
-        apply_patch(build.recipe.folder / patch, destination)
 
 
 def _archive(source: Source) -> Path:
@@ -57,19 +72,12 @@ def _archive(source: Source) -> Path:
     )
 
 
-def _is_checked_out(relative: Path) -> bool:
-    return relative.name != ".git" and relative != Path(".whole")
-
-
-def _copy(folder: Path, destination: Path, keep: Callable[[Path], bool]) -> None:
-    def ignored(parent: str, names: list[str]) -> list[str]:
-        return [name for name in names if not keep(Path(parent, name).relative_to(folder))]
-
-    shutil.copytree(folder, destination, ignore=ignored, ignore_dangling_symlinks=True)
-
-
-def _git(arguments: list[str], doing: str, cwd: Path | None = None) -> str:
+def _git(arguments: list[str], doing: str, cwd: Path | None = None, *, untrusted: bool = False) -> str:
     env = network.download_environment() | {"GIT_TERMINAL_PROMPT": "0"}
+    if untrusted:
+        # A submodule could name a private repository, which this user's ssh key or password would open.
+        env["GIT_ALLOW_PROTOCOL"] = "https"
+        arguments = ["-c", "credential.helper=", *arguments]
     return process.output_of(["git", *arguments], doing=doing, cwd=cwd, env=env)
 
 
@@ -80,37 +88,37 @@ def remote_commits(url: str, *patterns: str) -> dict[str, str]:
     return {ref: commit for commit, ref in re.findall(r"(?m)^([0-9a-f]{40})\t([^^\n]+)", listing)}
 
 
-def checkout(url: str, commit: str) -> Path:
+def checkout(url: str, commit: str, *, untrusted: bool = False) -> Path:
+    # git takes submodules from this machine's folders only if told to. A local source may.
+    local_submodules = "always" if url.startswith(("/", "file:")) else "never"
+    submodules = ["submodule", "update", "--quiet", "--init", "--recursive"]
+    doing = f"fetch commit {commit} of {network.without_credentials(url)}"
+
     def fetch(folder: Path) -> None:
-        is_local = url.startswith(("/", "file:"))
+        # In a folder of its own, so that no file of the repository can stand in for the mark `.whole`.
+        (folder / "tree").mkdir()
         for step in (
             ["init", "--quiet"],
             ["remote", "add", "--", "origin", url],
             ["fetch", "--quiet", "--depth=1", "origin", commit],
             ["checkout", "--quiet", commit],
-            # git takes submodules from this machine's folders only if told to. A local source may.
-            [
-                "-c",
-                f"protocol.file.allow={'always' if is_local else 'never'}",
-                "submodule",
-                "update",
-                "--quiet",
-                "--init",
-                "--recursive",
-            ],
+            ["-c", f"protocol.file.allow={local_submodules}", *submodules],
         ):
-            _git(step, f"fetch commit {commit} of {network.without_credentials(url)}", folder)
+            _git(step, doing, folder / "tree", untrusted=untrusted)
 
-    return made_once(cache_root() / "sources" / f"git-{commit}", fetch)
+    # An untrusted recipe must not get a private commit by naming one that another build has fetched.
+    name = f"{'untrusted-checkout' if untrusted else 'checkout'}-{commit}"
+    return made_once(cache_root() / "sources" / name, fetch) / "tree"
 
 
-def apply_patch(patch: Path, folder: Path) -> None:
-    # Inside somebody's repository, git would take the paths to be that repository's and skip them.
-    env = process.clean_environment() | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+def apply_patch(patch: Path, folder: Path, within: Path | None = None) -> None:
+    """`within` is the folder that the patch must really lie in. git itself writes through no link."""
+    # git must find no repository. Inside one above the folder, it would skip the patch's paths.
+    # From one that came with the source, it would take settings that name programs to run.
+    env = process.clean_environment() | {"GIT_DIR": os.devnull, "GIT_CONFIG_GLOBAL": os.devnull}
+    text = patch_text(patch, within or patch.parent, errors="surrogateescape")
     clean = folder.parent / "patch"
-    clean.write_text(
-        patch.read_text("utf-8-sig", "surrogateescape").rstrip("\n") + "\n", errors="surrogateescape"
-    )
+    clean.write_text(text.rstrip("\n") + "\n", errors="surrogateescape")
     finished = process.run(["git", "apply", "--ignore-whitespace", clean], cwd=folder, env=env)
     if finished.status != 0:
         raise Faulty(f"{patch} does not apply:\n{finished.tail()}\nRemake it against this release's source.")

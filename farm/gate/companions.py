@@ -17,7 +17,7 @@ def retag_companions(build: Build, folder: Path) -> list[Path]:
         tree = folder / "companion"
         contents.unpack(download.from_index(companion.pypi, companion.sha256), tree)
         for patch in companion.patches:
-            apply_patch(build.recipe.folder / patch, tree)
+            apply_patch(build.recipe.folder / patch, tree, within=build.recipe.folder)
         wheels.append(retag(tree, name, build, folder))
         shutil.rmtree(tree)
     return wheels

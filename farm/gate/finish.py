@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
 from farm import process
@@ -17,8 +17,10 @@ from farm.catalog import Build
 from farm.combos import WheelName
 from farm.errors import Faulty
 from farm.gate import contents
+from farm.system import boundary
 
 LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
+_MAX_LICENCE_BYTES = 16 * 1024**2
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
@@ -66,11 +68,11 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
         file for folder in folders for name in LICENCE_NAMES for file in folder.glob(name) if file.is_file()
     ]
     for file in (*named, *found):
-        if not file.resolve().is_relative_to(source):  # the build script could have left a link
-            raise Faulty(f"The licence {file.relative_to(source)} is a link to a file outside the source.")
+        # The build script has run, and could have left a link.
+        text = boundary.read_file(file, source, _MAX_LICENCE_BYTES)
         target = info / "licenses" / file.relative_to(source)
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, target)
+        target.write_bytes(text)
 
 
 def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
@@ -98,7 +100,10 @@ def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
 
 
 def _project(requirement: str) -> NormalizedName:
-    return canonicalize_name(Requirement(requirement).name)
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement as error:
+        raise Faulty(f"The wheel has a requirement that cannot be read: {error}") from None
 
 
 def _write_tags(name: WheelName, info: Path) -> None:

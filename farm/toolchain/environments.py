@@ -1,7 +1,6 @@
 """Cached virtual environments that hold one exact torch."""
 
 import os
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from farm import process
 from farm.combos import Minor, TorchBuild
 from farm.errors import FarmError
 from farm.folders import cache_root, digest, made_once
+from farm.system import boundary
 from farm.toolchain import conda, network, sandbox
 from farm.toolchain.probe import Interpreter, probe
 
@@ -41,7 +41,7 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
         _install(
             folder, python, wanted, f"{mirror}/{torch.runtime}" if mirror and torch.index else torch.index
         )
-        facts = _first_run(folder)
+        facts = _first_run(folder, python)
         if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
             raise FarmError(
                 f"The index gave torch {facts.machine.torch} (CUDA {facts.machine.torch_cuda}) for "
@@ -56,29 +56,52 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
         cache_root() / "toolchains" / f"torch{torch.torch}-{torch.runtime}-py{python}-{key}", install
     )
     facts = Interpreter.model_validate_json((folder / "facts.json").read_text())
+    facts = _with_known_folders(facts, folder, python)
     return Environment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
 
 
-def _first_run(folder: Path) -> Interpreter:
+def _with_known_folders(facts: Interpreter, folder: Path, python: Minor) -> Interpreter:
+    """These folders are mounted into the sandbox, so the environment's own word on them does not count.
+
+    It gave that word after its packages had run: a `.pth` file can put any folder on the search path.
+    """
+    base = _base_prefix(python)
+    known = {
+        "prefix": folder,
+        "base_prefix": base,
+        "include": base / "include" / f"python{python}",
+        "site": folder / "lib" / f"python{python}" / "site-packages",
+        "search_path": (),
+    }
+    return facts.model_copy(update=known)
+
+
+def _base_prefix(python: Minor) -> Path:
+    return conda.prefix([f"python={python}"])
+
+
+def _first_run(folder: Path, python: Minor) -> Interpreter:
     """A recipe chose these packages, so they run in the sandbox, where they cannot save their bytecode.
 
     It is collected here, since compiling torch anew would cost each build a quarter of a minute.
     """
-    box, bytecode = sandbox.find().showing([folder.parent]), folder / "bytecode"
-    bytecode.mkdir()
-    env = process.clean_environment() | {"PYTHONPYCACHEPREFIX": str(bytecode)}
-    facts = probe(
-        folder / "bin" / "python",
-        env,
-        lambda command, cwd: box.around(command, cwd, [cwd, bytecode]),
-        _USED_BY_BUILDS,
-    )
-    own = bytecode / folder.relative_to("/")
-    for file in [file for file in own.rglob("*.pyc") if file.resolve() == file]:
-        if (package := folder / file.parent.relative_to(own)).is_dir() and package.resolve() == package:
-            (package / "__pycache__").mkdir(exist_ok=True)
-            file.replace(package / "__pycache__" / file.name)
-    shutil.rmtree(bytecode)
+    box = sandbox.find().showing([folder, _base_prefix(python)])
+    with boundary.scratch_folder(folder) as bytecode:
+        env = process.clean_environment() | {"PYTHONPYCACHEPREFIX": str(bytecode)}
+        facts = probe(
+            folder / "bin" / "python",
+            env,
+            lambda command, cwd: box.around(command, cwd, [cwd, bytecode]),
+            _USED_BY_BUILDS,
+        )
+        for member in boundary.walk(bytecode):
+            # Python keeps the bytecode of /a/b.py as PYTHONPYCACHEPREFIX/a/b.cpython-312.pyc.
+            package = Path("/", member.name.parent)
+            is_bytecode = member.name.suffix == ".pyc" and member.link is None and member.path.is_file()
+            is_own = package.is_relative_to(folder) and boundary.real_path(package) == package
+            if is_bytecode and is_own and package.is_dir():
+                (package / "__pycache__").mkdir(exist_ok=True)
+                member.path.replace(package / "__pycache__" / member.name.name)
     return facts.model_copy(update={"failures": {}})
 
 
@@ -90,7 +113,7 @@ def plain_environment(version: tuple[int, int], requirements: list[str]) -> Path
 
 
 def _install(folder: Path, python: Minor, requirements: list[str], index: str | None = None) -> None:
-    base = conda.prefix([f"python={python}"]) / "bin" / "python"
+    base = _base_prefix(python) / "bin" / "python"
     uv, env = process.own_program("uv"), network.download_environment()
     process.output_of(
         [uv, "venv", "--no-project", "--python", base, folder],

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +15,10 @@ from pydantic import BaseModel, Field, ValidationError
 from farm import process
 from farm.combos import Arch, Machine
 from farm.errors import BadInput, FarmError
+from farm.system import boundary
 
 _TIME_LIMIT = 180
+_MAX_ANSWER_BYTES = 64 * 1024**2
 Confine = Callable[[process.Command, Path], process.Command]
 """Puts a command, which works in the given folder, into a sandbox."""
 
@@ -121,21 +122,27 @@ def _ask(
     confine: Confine | None = None,
 ) -> Interpreter:
     script = Path(__file__).with_name("probe_script.py").read_text(encoding="utf-8")
-    with tempfile.TemporaryDirectory() as scratch:
+    with boundary.scratch_folder() as scratch:
         # The script rewrites the file at each step, so what it learned outlives a crash.
-        file = Path(scratch) / "exchange.json"
+        file = scratch / "exchange.json"
         file.write_text(json.dumps(request))
         command: process.Command = [python.absolute(), "-c", script, file]
-        command = confine(command, Path(scratch)) if confine else command
-        finished = process.run(command, cwd=Path(scratch), env=env, timeout=limit)
-        answer = json.loads(file.read_text())
-    if "machine" not in answer:
+        command = confine(command, scratch) if confine else command
+        finished = process.run(command, cwd=scratch, env=env, timeout=limit)
+        # The environment's packages have run, and could have put anything there.
+        written = boundary.read_file(file, scratch, _MAX_ANSWER_BYTES)
+    try:
+        return _interpreter(python, json.loads(written), finished, request.get("timeout", limit))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         cause = f"It did not answer within {limit} s." if finished.timed_out else finished.tail(4)
-        raise BadInput(f"{python} did not answer as a Python 3.8 or newer does.\n{cause}".strip())
+        raise BadInput(f"{python} did not answer as a Python 3.8 or newer does.\n{cause}".strip()) from None
+
+
+def _interpreter(python: Path, answer: Any, finished: process.Finished, timeout: int) -> Interpreter:
     if answer["step"] != "done":
         status = -signal.SIGALRM if finished.timed_out else finished.status
         answer["ends"][answer["step"]] = {"status": status, "output": finished.tail(2)}
-    failures = {name: _failure(end, request.get("timeout", limit)) for name, end in answer["ends"].items()}
+    failures = {name: _failure(end, timeout) for name, end in answer["ends"].items()}
     if stuck := failures.pop("the GPU driver", None):
         answer["gpu_error"] = f"Asking for them ended in a {stuck.kind} ({stuck.detail})."
     answer["machine"]["gpus"] = _known(answer["machine"].get("gpus", []))

@@ -1,0 +1,126 @@
+"""Sign a wheel's provenance as a DSSE envelope, and verify one.
+
+The libraries are imported only when a key is given, since every build imports this module.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from farm.errors import BadInput, FarmError, Refused
+
+if TYPE_CHECKING:
+    from securesystemslib.signer import Key, Signer
+
+KEY_VARIABLE = "WHEELFARM_SIGNING_KEY"
+ATTACHMENT = "dsse"
+"""The envelope is served as FILENAME.dsse.json."""
+MAX_ENVELOPE_BYTES = 8 * 1024**2
+_PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_MAX_KEY_BYTES = 64 * 1024
+
+
+class NotSigned(FarmError):
+    """A wheel has no signature of the given keys, or is not the file that was signed."""
+
+
+def key_file() -> Path | None:
+    """The publisher's private key. It is named in the environment, so that every sandbox knows to hide it."""
+    named = os.environ.get(KEY_VARIABLE, "").strip()
+    return Path(os.path.realpath(Path(named).expanduser())) if named else None
+
+
+def require_key_outside(folder: Path) -> None:
+    """For a folder that is copied or shown to a build script."""
+    if (key := key_file()) and key.is_relative_to(os.path.realpath(folder)):
+        raise Refused(f"The signing key is in {folder}, which a build script can read. Keep it elsewhere.")
+
+
+def signer() -> "Signer | None":
+    if not (file := key_file()):
+        return None
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+    from securesystemslib.signer import CryptoSigner
+
+    pem = _read_key(file)
+    try:
+        return CryptoSigner(load_pem_private_key(pem, password=None))
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise BadInput(
+            f"{file} is not a private key in PEM form without a password. "
+            "Make one with: openssl genpkey -algorithm ed25519 -out signing.pem"
+        ) from None
+
+
+def with_signature(attachments: dict[str, bytes]) -> dict[str, bytes]:
+    """Add the envelope of the provenance, if the publisher holds a key."""
+    if not (key := signer()):
+        return attachments
+    from securesystemslib.dsse import Envelope
+
+    envelope = Envelope(attachments["provenance"], _PAYLOAD_TYPE, {})
+    envelope.sign(key)
+    return attachments | {ATTACHMENT: json.dumps(envelope.to_dict(), indent=1).encode()}
+
+
+@dataclass(frozen=True)
+class PublicKeys:
+    """A signature by any one of them is enough, so that a publisher can change its key."""
+
+    keys: tuple["Key", ...]
+
+    @classmethod
+    def read(cls, files: Sequence[Path]) -> Self:
+        return cls(tuple(map(_public_key, files)))
+
+    def verify(self, envelope: bytes | None, filename: str, sha256: str) -> bytes:
+        """The signed provenance, if it is that of this very file."""
+        from securesystemslib.dsse import Envelope
+        from securesystemslib.exceptions import VerificationError
+
+        if envelope is None:
+            raise NotSigned(f"{filename} is not signed.")
+        try:
+            opened = Envelope.from_dict(json.loads(envelope))
+            opened.verify(list(self.keys), threshold=1)
+            is_statement = opened.payload_type == _PAYLOAD_TYPE
+            subjects = json.loads(opened.payload)["subject"] if is_statement else []
+            signed = {subject["name"]: subject["digest"]["sha256"] for subject in subjects}
+        except VerificationError:
+            raise NotSigned(
+                f"The signature of {filename} was not made with the given key, or its provenance was altered."
+            ) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise NotSigned(f"The signature of {filename} is not a DSSE envelope of a provenance.") from None
+        # The name says what the wheel is for, so a signed wheel under another name is an altered one.
+        if filename not in signed:
+            raise NotSigned(f"The signature that comes with {filename} is that of another wheel.")
+        if signed[filename] != sha256:
+            raise NotSigned(f"{filename} was altered: its hash is not the one that was signed.")
+        return opened.payload
+
+
+def _public_key(file: Path) -> "Key":
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+    from securesystemslib.signer import SSlibKey
+
+    pem = _read_key(file.expanduser())
+    try:
+        return SSlibKey.from_crypto(load_pem_public_key(pem))
+    except (ValueError, UnsupportedAlgorithm):
+        raise BadInput(
+            f"{file} is not a public key in PEM form. "
+            "The publisher makes it with: openssl pkey -in signing.pem -pubout -out public.pem"
+        ) from None
+
+
+def _read_key(file: Path) -> bytes:
+    if not file.is_file():
+        raise BadInput(f"Cannot read the key {file}: there is no such file.")
+    with file.open("rb") as opened:
+        return opened.read(_MAX_KEY_BYTES)
