@@ -17,8 +17,8 @@ import psutil
 from benchmarks.sampling import Occupancy, Timing, build_of, prepare_sample, timed
 from farm import process
 from farm.catalog import Build
+from farm.compiler.cache.local import ObjectCache
 from farm.compiler.driver import compile_wheel
-from farm.compiler.objects import ObjectCache
 from farm.compiler.workspace import Workspace
 from farm.folders import work_folder
 from farm.gate import contents
@@ -92,7 +92,7 @@ def upstream(
 
 def ours(build: Build, toolchain: Toolchain, files: list[str], folder: Path) -> tuple[Timing, Path]:
     os.environ["WHEELFARM_OBJECTS"] = str(folder / "objects")
-    objects, occupancy = ObjectCache(tools.ccache()), Occupancy()
+    objects, occupancy = ObjectCache(tools.strace()), Occupancy()
     touch_memory()
     with timed() as timing, work_folder() as work:
         prepare_sample(build, work / "src", files)

@@ -76,7 +76,7 @@ def main() -> None:
         parser.error(f"{given.folder} exists already.")
     for combination in MATRIX:
         toolchain_for(build_of(given.recipe, combination)), managed.environment(combination)
-    tools.ccache(), tools.cuobjdump()
+    tools.strace(), tools.cuobjdump()
     with tempfile.TemporaryDirectory() as scratch:
         (from_warm if given.warm else from_cold)(given.recipe, Path(given.folder or scratch).absolute())
 

@@ -54,7 +54,7 @@ def by_workers(cores: list[int], sizes: str, folder: Path, timed_in: Path | None
 def main(sizes: str = "256,512") -> None:
     first, second, *_ = sorted(os.sched_getaffinity(0))
     managed.toolchain(BUILD.combination), managed.environment(BUILD.combination)
-    tools.ccache(), tools.cuobjdump()
+    tools.strace(), tools.cuobjdump()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         folder = Path(scratch)
         building = pool.submit(by_build, first, sizes, folder / "build")

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from farm.catalog import Build
 from farm.compiler import container, source
+from farm.compiler.cache.local import ObjectCache
+from farm.compiler.cache.opening import object_cache
+from farm.compiler.cache.shared import SharedCache
 from farm.compiler.driver import Watch, compile_files, compile_wheel
 from farm.compiler.jobs import Tally
-from farm.compiler.objects import ObjectCache, object_cache
-from farm.compiler.shared import SharedCache
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError, Faulty, Refused
-from farm.folders import new_log, work_folder
+from farm.folders import cache_root, new_log, work_folder
 from farm.gate.attest import Making
 from farm.gate.companions import retag_companions
 from farm.gate.finish import finish
@@ -23,6 +24,7 @@ from farm.gate.verify import verify
 from farm.store import Conflict, Origin, Record, Store
 from farm.store.copying import fetch_wheels
 from farm.store.record import now
+from farm.system import signing
 from farm.toolchain import managed, sandbox, tools
 from farm.toolchain.provision import Venue, toolchain_for
 
@@ -63,6 +65,7 @@ def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
 def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Record:
     if build.refusal:
         raise Refused(build.refusal)
+    _require_confined(build, settings)
     if record := store.record(build.filename):
         return record
     if not (build.host or build.image):
@@ -98,8 +101,9 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
             effort=compiled.effort.model_copy(update={"wall_seconds": round(time.monotonic() - began, 1)}),
             **digests,
         )
+        making = Making(build, origin, compiled.parts, started, is_signed=not settings.untrusted)
         try:
-            return publish(wheel, verdict, store, Making(build, origin, compiled.parts, started), log)[0]
+            return publish(wheel, verdict, store, making, log)[0]
         except Conflict:
             if winner := store.record(build.filename):  # the same build, finished elsewhere first
                 return winner
@@ -108,6 +112,7 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
 
 def compile_share(build: Build, files: Iterable[str], settings: Settings, log: Path) -> Tally:
     """Put these files' objects into the cache. Given none, list all files and whether it has them."""
+    _require_confined(build, settings)
     with work_folder() as ours:
         workspace = _workspace(build, _fetch(build, ours, settings), settings)
         settings.tell("compiling")
@@ -124,14 +129,23 @@ def check_on_gpu(build: Build, store: Store) -> None:
             raise Faulty(f"The GPU checks were not reached:\n{verdict.complaint}")
 
 
-def _fetch(build: Build, ours: Path, settings: Settings) -> Path:
-    """The only folder that upstream's script can write in."""
+def _require_confined(build: Build, settings: Settings) -> None:
+    """Before any file that the recipe names is read."""
     if settings.untrusted:
         sandbox.find(on_host=bool(build.host), required=True)
         source.require_self_contained(build.recipe)
+    if signing.signer():
+        sandbox.find(on_host=bool(build.host))  # with a key, it refuses to go without a sandbox
+        local_source = build.recipe.folder / (build.release.source.path or ".")
+        for folder in (build.recipe.folder, local_source, cache_root()):
+            signing.require_key_outside(folder)
+
+
+def _fetch(build: Build, ours: Path, settings: Settings) -> Path:
+    """The only folder that upstream's script can see."""
     settings.tell("fetching the source")
     (theirs := ours / "build").mkdir()
-    source.prepare(build, theirs / "src")
+    source.prepare(build, theirs / "src", untrusted=settings.untrusted)
     return theirs
 
 

@@ -1,16 +1,13 @@
 """`cache`: the object cache's size, and its way to other machines."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from farm.cli import options as o
 from farm.cli.output import result
 from farm.units import size
-
-if TYPE_CHECKING:
-    from farm.compiler.objects import ObjectCache
 
 commands = typer.Typer()
 cache = typer.Typer(help="Show, export, import or clear the object cache.", no_args_is_help=True)
@@ -19,19 +16,13 @@ commands.add_typer(cache, name="cache")
 Archive = Annotated[Path, typer.Argument(metavar="ARCHIVE")]
 
 
-def _opened() -> "ObjectCache":
-    from farm.compiler.objects import ObjectCache
-    from farm.toolchain import tools
-
-    return ObjectCache(tools.ccache(host=True))
-
-
 @cache.command()
 def show(as_json: o.Json = False) -> None:
     """Say where the cache is and how full."""
-    from farm.compiler.objects import folder
+    from farm.compiler.cache.local import statistics
+    from farm.compiler.cache.location import folder
 
-    held = _opened().statistics()
+    held = statistics(folder())
     text = f"{folder()}: {held['entries']} entries, {size(held['bytes'])} of {size(held['limit'])}"
     result(text, {"folder": str(folder()), **held}, as_json=as_json)
 
@@ -39,7 +30,7 @@ def show(as_json: o.Json = False) -> None:
 @cache.command()
 def export(archive: Archive, as_json: o.Json = False) -> None:
     """Write the cache into a tar archive."""
-    from farm.compiler.transfer import export_objects
+    from farm.compiler.cache.transfer import export_objects
 
     entries = export_objects(archive)
     result(f"Wrote {entries} entries to {archive}.", {"entries": entries}, as_json=as_json)
@@ -48,11 +39,9 @@ def export(archive: Archive, as_json: o.Json = False) -> None:
 @cache.command("import")
 def import_(archive: Archive, as_json: o.Json = False) -> None:
     """Add an exported cache to this one. Its objects end up in wheels: take it only from those you trust."""
-    from farm.compiler.transfer import import_objects
+    from farm.compiler.cache.transfer import import_objects
 
-    opened = _opened()
     added = import_objects(archive)
-    opened.control("--cleanup")  # counts the new entries, and holds them to the size limit
     result(f"Added {added} entries.", {"added": added}, as_json=as_json)
 
 
@@ -60,7 +49,8 @@ def import_(archive: Archive, as_json: o.Json = False) -> None:
 def clear(as_json: o.Json = False) -> None:
     """Remove every object."""
     from farm.compiler import costs
+    from farm.compiler.cache import local, location
 
-    _opened().clear()
+    local.clear(location.folder())
     costs.forget_cached()
     result("The object cache is empty.", {"entries": 0}, as_json=as_json)

@@ -18,9 +18,16 @@ T = TypeVar("T")
 Words = Sequence[str] | None
 
 
-def recipes(names: Words) -> list[Recipe]:
+def recipes(names: Words, *, untrusted: bool = False) -> list[Recipe]:
     """A stack stands for its packages."""
-    return [each for name in dict.fromkeys(names) for each in recipes_named(name)] if names else catalogue()
+    found = [each for name in dict.fromkeys(names) for each in recipes_named(name)] if names else catalogue()
+    if untrusted:
+        from farm.compiler.source import require_self_contained
+
+        # Now, because a plan reads the files that a recipe names.
+        for recipe in found:
+            require_self_contained(recipe)
+    return found
 
 
 def selection(

@@ -8,7 +8,7 @@ from farm.catalog import Selection
 from farm.cli import progress
 from farm.cli.output import say
 from farm.compiler import costs
-from farm.compiler.shared import SharedCache
+from farm.compiler.cache.shared import SharedCache
 from farm.errors import FarmError, Refused
 from farm.folders import default_store
 from farm.planning import Planned, require_no_refusals

@@ -25,6 +25,7 @@ _ALIASES = {
     "--compile": "-c",
     "--device-c": "-dc",
     "--std": "-std",
+    "-keep-dir": "--keep-dir",
     "-compress-mode": "--compress-mode",
     "--fatbin-options": "-Xfatbin",
     "--ptxas-options": "-Xptxas",
@@ -41,6 +42,7 @@ _WITH_VALUE = {
         "-Xcudafe",
         "--compress-mode",
         "--offload-arch",
+        "--keep-dir",
     ),
 }
 _GLUED = ("-I", "-B", "-D", "-U")

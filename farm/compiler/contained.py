@@ -12,8 +12,9 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from farm.catalog import Build
+from farm.compiler.cache.local import ObjectCache
+from farm.compiler.cache.opening import why_tracing_fails
 from farm.compiler.driver import Compiled, compile_wheel
-from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Progress
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError
@@ -44,8 +45,12 @@ def _compile(order: Order, python: Path) -> Compiled:
     workspace = Workspace(
         order.work, Toolchain("container", compilers, host.environment(python), order.packages)
     )
-    log = Path("log").absolute()
-    return compile_wheel(order.build, workspace, log, objects=order.objects, jobs=order.jobs, watch=watch)
+    log, objects = Path("log").absolute(), order.objects
+    # The image may be too old for our strace, and the engine may forbid tracing.
+    if objects and (problem := why_tracing_fails(objects.strace, workspace.sandbox)):
+        log.write_text(f"wheelfarm: no object cache, since {problem}\n")
+        objects = None
+    return compile_wheel(order.build, workspace, log, objects=objects, jobs=order.jobs, watch=watch)
 
 
 def _end_with_the_build(work: Path) -> None:

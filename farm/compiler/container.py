@@ -2,7 +2,8 @@
 
 The image gives nvcc, gcc and Python. cibuildwheel is handed a small project whose build backend starts
 `contained.py`, and so the same wrapper, slots and cache. The container has no network, and sees only
-this build's folder, the toolchains (read-only), the object cache and the slots.
+this build's folder, the toolchains (read-only), the slots, and an object cache for its recipe alone.
+Upstream's script has no sandbox of its own in there, so all that comes out of the container is untrusted.
 """
 
 import json
@@ -21,20 +22,22 @@ from pydantic import TypeAdapter, ValidationError
 
 from farm import process
 from farm.catalog import Build
-from farm.compiler import objects as object_cache
 from farm.compiler import slots
+from farm.compiler.cache import location
+from farm.compiler.cache.local import ObjectCache
 from farm.compiler.contained import Order
 from farm.compiler.driver import Compiled
-from farm.compiler.failure import first_error
-from farm.compiler.objects import ObjectCache
+from farm.compiler.failure import first_error, read_log
 from farm.compiler.schedule import Progress
 from farm.errors import FarmError, Refused
 from farm.folders import cache_root
+from farm.system import boundary
 from farm.toolchain import managed
 from farm.toolchain.environments import plain_environment
 from farm.toolchain.provision import packages_for
 
 _NEEDED_INSIDE = ("build", "ninja", "packaging", "psutil", "pydantic", "pyyaml", "requests")
+_MAX_REPORT_BYTES = 64 * 1024**2
 _BACKEND = """\
 import os, subprocess, sys
 
@@ -72,14 +75,14 @@ def compile_wheel(
     jobs: int | None,
     watch: Callable[[Progress], None],
 ) -> Compiled:
-    release, folder = build.release, work / "container"
+    # cibuildwheel runs out here, so its own folder is one that the container does not see.
+    release, inside, folder = build.release, work / "container", work.parent / "cibuildwheel"
     torch = managed.environment(
         build.combination, [*managed.BUILD_TOOLS, *release.build_requires], build.stand_in
     )
     assert torch.facts.site
-    _write_project(
-        folder, Order(build, work, torch.facts.site, packages_for(release, build.combination), objects, jobs)
-    )
+    order = Order(build, work, torch.facts.site, packages_for(release, build.combination), objects, jobs)
+    _write_project(folder, inside, order)
     (folder / "cibuildwheel.toml").write_text(_configuration(engine, build, work))
     command: process.Command = [
         sys.executable,
@@ -97,42 +100,56 @@ def compile_wheel(
             env=env,
             log=output,
         )
-        outer = log.read_text(errors="replace")
-        with suppress(FileNotFoundError):
-            output.write((folder / "log").read_bytes())
-    # JSON, since upstream's script could write here.
-    result = json.loads((folder / "result").read_text()) if (folder / "result").exists() else {}
+        outer = read_log(log)
+        output.write(_report("log", work))
+    report = _report("result", work)
     if finished.status != 0:
-        raise FarmError(result.get("error") or f"The container failed:\n{first_error(outer)}")
-    compiled = TypeAdapter(Compiled).validate_python(result)
+        with suppress(ValueError, LookupError):
+            raise FarmError(TypeAdapter(dict[str, str]).validate_json(report)["error"])
+        raise FarmError(f"The container failed:\n{first_error(outer)}")
+    try:
+        compiled = TypeAdapter(Compiled).validate_json(report)
+    except ValidationError:
+        raise FarmError("The container left no report of its build that can be read.") from None
+    wheel = work.parent / "upstream.whl"
+    boundary.copy_file(next((folder / "out").glob("*.whl")), folder / "out", wheel)
     described = compiled.toolchain | {"image": build.image or "", "engine": engine}
-    return Compiled(next((folder / "out").glob("*.whl")), compiled.effort, described, compiled.parts)
+    return Compiled(wheel, compiled.effort, described, compiled.parts)
 
 
-def _write_project(folder: Path, order: Order) -> None:
+def _report(name: str, work: Path) -> bytes:
+    """A file that the container has left for us, or nothing."""
+    with suppress(FileNotFoundError):
+        return boundary.read_file(work / "container" / name, work, _MAX_REPORT_BYTES)
+    return b""
+
+
+def _write_project(folder: Path, inside: Path, order: Order) -> None:
     (folder / "project").mkdir(parents=True)
-    shutil.copytree(Path(__file__).parents[1], folder / "farm", ignore=shutil.ignore_patterns("recipes"))
-    (folder / "order").write_bytes(pickle.dumps(order))
+    shutil.copytree(Path(__file__).parents[1], inside / "farm", ignore=shutil.ignore_patterns("recipes"))
+    (inside / "order").write_bytes(pickle.dumps(order))
     # The Python that runs wheelfarm may need a newer glibc than the image has; conda-forge's does not.
     python = plain_environment(sys.version_info[:2], [f"{name}=={version(name)}" for name in _NEEDED_INSIDE])
     command = [str(python), "-m", "farm.compiler.contained"]
-    (folder / "project" / "backend.py").write_text(_BACKEND.format(command=command, folder=str(folder)))
+    (folder / "project" / "backend.py").write_text(_BACKEND.format(command=command, folder=str(inside)))
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     (folder / "project" / "pyproject.toml").write_text(system)
 
 
 def _configuration(engine: str, build: Build, work: Path) -> str:
-    object_cache.folder().mkdir(parents=True, exist_ok=True)
+    # The script can write there, so it must hold no object of another recipe or of another toolchain.
+    objects = location.folder() / "containers" / build.recipe.name
+    objects.mkdir(parents=True, exist_ok=True)
     mounts = {
         work: "rw",
         work.parent / ".lock": "rw",
         cache_root() / "toolchains": "ro",
-        object_cache.folder(): "rw",
+        objects: "rw",
         slots.folder(): "rw",
     }
     variables = {
-        "WHEELFARM_OBJECTS": object_cache.folder(),
-        "WHEELFARM_OBJECTS_SIZE": object_cache.size_limit(),
+        "WHEELFARM_OBJECTS": objects,
+        "WHEELFARM_OBJECTS_SIZE": f"{location.max_bytes() / 1000:.3f}KB",
         "WHEELFARM_SLOTS": slots.folder(),
     }
     arguments = [
@@ -158,8 +175,8 @@ def _watching(engine: str, work: Path, watch: Callable[[Progress], None]) -> Ite
 
     def relay() -> None:
         while not ended.wait(0.5):
-            with suppress(OSError, ValidationError):
-                watch(read((work / "container" / "progress").read_bytes()))
+            with suppress(OSError, ValidationError, boundary.UnsafeFile):
+                watch(read(_report("progress", work)))
 
     threading.Thread(target=relay, daemon=True).start()
     try:

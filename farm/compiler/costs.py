@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from farm.catalog import Build, matches
 from farm.combos import join_archs
-from farm.compiler import objects
+from farm.compiler.cache import location
 from farm.folders import locked
 
 _MB = 1024 * 1024
@@ -32,7 +32,7 @@ class History(BaseModel):
 
 
 def _file(build: Build) -> Path:
-    return objects.folder() / "costs" / f"{build.recipe.name}-{build.release.version}.json"
+    return location.folder() / "costs" / f"{build.recipe.name}-{build.release.version}.json"
 
 
 def history(build: Build) -> dict[str, FileCost]:
@@ -115,7 +115,7 @@ def _editing(build: Build) -> Iterator[dict[str, FileCost]]:
 
 
 def forget_cached() -> None:
-    for path in (objects.folder() / "costs").glob("*.json"):
+    for path in (location.folder() / "costs").glob("*.json"):
         with locked(path.parent), suppress(ValidationError):
             files = History.model_validate_json(path.read_bytes()).files
             emptied = {name: cost.model_copy(update={"cached_for": set()}) for name, cost in files.items()}

@@ -4,25 +4,20 @@ import errno
 import os
 import shutil
 import time
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
-
-from build import BuildBackendException, BuildException, ProjectBuilder
-from pyproject_hooks import BuildBackendWarning
 
 from farm import process
 from farm.catalog import Build
 from farm.compiler import costs, wrapper
-from farm.compiler.failure import first_error
+from farm.compiler.backend import run_backend
+from farm.compiler.cache.local import ObjectCache
+from farm.compiler.failure import first_error, read_log
 from farm.compiler.flags import Rules
 from farm.compiler.jobs import Jobs, Tally
-from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Progress, Scheduler
-from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError, Faulty
@@ -105,7 +100,7 @@ def _run(
         scheduler = Scheduler(slots, watch)
         runner = Jobs(build, workspace, scheduler, objects, output, only)
         with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
-            wheel = _run_backend(build, workspace, output, scripts.append)
+            wheel = run_backend(build, workspace, output, scripts.append)
     tally = runner.tally
     if tally.mishap:
         raise tally.mishap
@@ -129,43 +124,7 @@ def _fault(tally: Tally, workspace: Workspace, log: Path) -> Faulty:
     if tally.failure:
         call, output = tally.failure
         return (FaultyKernel if call.torch_free else Faulty)(f"{call.name} failed:\n{first_error(output)}")
-    message = f"The build script failed:\n{first_error(log.read_text(errors='replace'))}"
+    message = f"The build script failed:\n{first_error(read_log(log))}"
     if workspace.sandbox.program and workspace.sandbox.on_host:
         message += "\nIts sandbox hides home folders. Name any that it needs in WHEELFARM_SANDBOX_PATHS."
     return Faulty(message)
-
-
-class _ScriptFailed(Exception):
-    pass
-
-
-def _run_backend(
-    build: Build, workspace: Workspace, log: IO[bytes], ended: Callable[[process.Finished], None]
-) -> Path | None:
-    def run(
-        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
-    ) -> None:
-        env = {**(extra_environ or {}), **script_environment(build, workspace)}
-        _, caller, _, exchange = cmd  # of pyproject_hooks: Python, its script, the hook and a folder
-        folder, sandbox = Path(cwd or os.curdir), workspace.sandbox.showing([Path(caller)])
-        command = sandbox.around(cmd, folder, [workspace.root, Path(exchange)], measured=True)
-        finished = process.run(command, cwd=folder, env=env, log=log)
-        ended(finished)
-        if finished.status != 0:
-            raise _ScriptFailed
-
-    options = build.release.build_options
-    # `build` would repeat on our terminal what upstream's script warned of.
-    warnings.filterwarnings("ignore", category=BuildBackendWarning)
-    try:
-        project = workspace.source / build.release.source.subdir
-        builder = ProjectBuilder(project, str(workspace.toolchain.environment.python), run)
-        return Path(
-            builder.build(
-                "wheel", workspace.root / "dist", {"--build-option": list(options)} if options else None
-            )
-        )
-    except (BuildException, BuildBackendException) as error:
-        if not isinstance(getattr(error, "exception", None), _ScriptFailed):
-            log.write(f"error: {error}\n".encode())
-        return None

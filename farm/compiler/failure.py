@@ -1,6 +1,7 @@
 """The lines of a failed build that a person needs."""
 
 import re
+from pathlib import Path
 
 # In falling order of trust. torch wraps every failure in exceptions of its own that say nothing.
 _ERRORS = (
@@ -11,6 +12,13 @@ _ERRORS = (
     r"^error: ",
 )
 _CONTEXT_LINES, _LINE_WIDTH = 4, 300
+_MAX_LOG_BYTES = 32 * 1024**2
+
+
+def read_log(log: Path) -> str:
+    """Its start, since a script can print without end."""
+    with log.open(errors="replace") as file:
+        return file.read(_MAX_LOG_BYTES)
 
 
 def first_error(output: str) -> str:

@@ -22,7 +22,9 @@ _OURS = {
     "nvcc": ("-gencode", "-arch", "-code", "-ccbin", "-t", "--compress-mode"),
     "hipcc": ("--offload-arch",),
 }
-_PER_CALL = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-B")
+_PER_CALL = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP", "-B")
+# These write further files beside the source, where a compiler cannot write.
+_KEEPS_FILES = re.compile(r"--?(keep|keep-dir|save-temps)(=.*)?|-Wp,-M.*")
 _NATIVE = re.compile(r"-m(arch|tune|cpu)=native")
 # Wheels are stripped, so the host's debug information would only cost time.
 _DEBUG = re.compile(r"-g\d?|-ggdb\d?|-f(debug|file|macro)-prefix-map=.*")
@@ -48,7 +50,7 @@ class Compile:
 
     @property
     def made(self) -> str:
-        """Where the compiler leaves the object, from the work folder."""
+        """Where the object is left, from the work folder."""
         return f"objects/{digest([self.source, self.output, self.options])[:16]}.o"
 
     @property
@@ -105,9 +107,11 @@ class Rules:
         for option in options:
             if option.name in _PER_CALL or _DEBUG.fullmatch(option.name):
                 continue
+            if _KEEPS_FILES.fullmatch(option.name):
+                continue
             if option.name not in (*_FOLDERS, "-include"):
                 yield option
-            elif (path := cwd / (option.value or "")).exists():
+            elif self.workspace.sees(path := cwd / (option.value or "")):
                 yield Option(option.name, self.workspace.relative(path))
             elif option.name == "-include":
                 yield option

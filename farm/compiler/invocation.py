@@ -1,117 +1,157 @@
-"""One run of a compiler, by way of ccache, in the sandbox."""
+"""One file's object: from the cache, or from a compiler in the sandbox."""
 
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm import process
 from farm.catalog import Build
 from farm.compiler.arguments import unparse
+from farm.compiler.cache import entry, trace
+from farm.compiler.cache.entry import CacheEntry
+from farm.compiler.cache.inputs import CompilerView
+from farm.compiler.cache.local import ObjectCache
 from farm.compiler.flags import Compile
-from farm.compiler.objects import ObjectCache, all_headers, shadowed_headers
-from farm.compiler.workspace import Workspace
+from farm.compiler.workspace import FIXED_ROOT, Workspace
 from farm.errors import FarmError
-from farm.folders import digest, file_digest
+from farm.folders import digest
+from farm.system import boundary
 
-# nvcc puts a hash of the source's absolute path into names, so the folder must have one name everywhere.
-_FIXED_ROOT = "/wheelfarm"
+_FIXED_SCRATCH = "/wheelfarm-scratch"
+# They differ between users, and no compiler puts them into an object.
+_NOT_IN_THE_KEY = {"HOME", "USER", "LOGNAME", "TMPDIR"}
 
 
 @dataclass(frozen=True)
 class Run:
     finished: process.Finished
     was_hit: bool = False
+    not_cached_because: str | None = None
 
 
 class Invoker:
+    """Each method leaves the object at the call's `made`."""
+
     def __init__(self, build: Build, workspace: Workspace, objects: ObjectCache | None) -> None:
         self._build, self._workspace, self._objects = build, workspace, objects
-        self._compilers = workspace.toolchain.compilers.versions
-        self._all_headers = cache(partial(all_headers, workspace.source))
-        self._shadowed = cache(partial(shadowed_headers, workspace.root))
+        self._view = CompilerView(workspace)
 
     def command(self, call: Compile) -> list[str]:
-        files = ["-MD", "-MF", f"{call.made}.d", call.source, "-o", call.made]
-        return [*self._workspace.compiler(call.tool), *unparse(call.options), *files]
+        """Without its output file."""
+        return [*self._workspace.compiler(call.tool), *unparse(call.options), call.source]
 
     def empty(self, call: Compile) -> process.Finished:
-        return self._run([*self._workspace.compiler("cc"), "-xc", "-c", os.devnull, "-o", call.made], {})
+        with boundary.scratch_folder(self._workspace.root.parent) as folder:
+            finished = self._run([*self._workspace.compiler("cc"), "-xc", "-c", os.devnull], call, folder)
+            if finished.status == 0:
+                self._deliver(call, _object_in(folder))
+        return finished
 
     def look_up(self, call: Compile) -> Iterator[Run]:
-        """Each place in turn, as long as the caller asks. On a miss ccache runs `false` as the compiler."""
+        """This machine's cache and then the store's, as long as the caller asks."""
         if not (objects := self._objects):
             return
-        instead = {"CCACHE_PREFIX": "false"}
-        with self._exchange() as folder:
-            here = self._through_cache(call, objects, folder, instead)
-            address = self._address(call) if objects.shared else ""
-            candidates = objects.shared.candidates(address) if objects.shared else []
-            if objects.shared and here.was_hit:
-                objects.shared.offer(address, folder / "out", unless=candidates)
-            yield here
-            if objects.shared and (layers := objects.shared.fetch(candidates, folder / "in")):
-                yield self._through_cache(call, objects, folder, instead, layers)
+        yield self._from_this_machine(call, objects)
+        if objects.shared:
+            began, key = time.thread_time(), self._key(call)
+            if found := objects.shared.find(self._address(call, key), self._view.are_unchanged):
+                objects.add(key, found)
+            yield self._looked_up(call, found, began)
 
     def compile(self, call: Compile, started: Callable[[int], None]) -> Run:
-        if not (objects := self._objects):
-            return Run(self._run(self.command(call), call.env, started=started))
-        with self._exchange() as folder:
-            run = self._through_cache(call, objects, folder, {}, started=started)
-            if objects.shared and run.finished.status == 0:
-                objects.shared.offer(self._address(call), folder / "out")
-        return run
+        objects = self._objects
+        # Another build may have compiled the file while this one waited for a slot.
+        if objects and (run := self._from_this_machine(call, objects)).was_hit:
+            return run
+        with boundary.scratch_folder(self._workspace.root.parent) as folder:
+            # By the clock of the file system, which also dates the headers.
+            began_ns = folder.stat().st_ctime_ns
+            key, command = self._key(call) if objects else "", self.command(call)
+            tracer = trace.tracer(objects.strace, folder / "trace") if objects else ()
+            finished = self._run(command, call, folder, tracer, started)
+            if finished.status != 0:
+                return Run(finished)
+            made = _object_in(folder)
+            self._deliver(call, made)
+            if not objects:
+                return Run(finished)
+            try:
+                with (folder / "trace").open() as log:
+                    looked_at = trace.paths_looked_at(log, command[0])
+                inputs = self._view.inputs_of(looked_at, self._scratch_as_seen(folder), began_ns)
+            except trace.Uncacheable as reason:
+                return Run(finished, not_cached_because=str(reason))
+        new = CacheEntry(inputs, made, finished.output)
+        objects.add(key, new)
+        if objects.shared:
+            objects.shared.add(self._address(call, key), new)
+        return Run(finished)
 
-    def _address(self, call: Compile) -> str:
-        c, source = self._build.combination, self._workspace.root / call.source
-        content = file_digest(source) if source.is_file() else None
-        bound_to = [] if call.torch_free else [c.torch, c.python]
-        return digest([self._compilers, call.source, content, call.options, bound_to])
+    def _from_this_machine(self, call: Compile, objects: ObjectCache) -> Run:
+        began, key = time.thread_time(), self._key(call)
+        found = objects.find(key, self._view.are_unchanged)
+        if found and objects.shared and not objects.shared.has(self._address(call, key), found):
+            objects.shared.add(self._address(call, key), found)
+        return self._looked_up(call, found, began)
 
-    @contextmanager
-    def _exchange(self) -> Iterator[Path]:
-        """A folder that the build script cannot see."""
-        with tempfile.TemporaryDirectory(dir=self._workspace.root.parent, prefix="exchange") as folder:
-            yield Path(folder)
+    def _looked_up(self, call: Compile, found: CacheEntry | None, began: float) -> Run:
+        if not found:
+            return Run(process.Finished(1, "", time.thread_time() - began, 0))
+        self._deliver(call, found.object)
+        return Run(process.Finished(0, found.output, time.thread_time() - began, 0), was_hit=True)
 
-    def _through_cache(
-        self,
-        call: Compile,
-        objects: ObjectCache,
-        folder: Path,
-        variables: dict[str, str],
-        layers: Sequence[Path] = (),
-        started: Callable[[int], None] | None = None,
-    ) -> Run:
-        shadowed = self._shadowed((str(Path(call.source).parent), *call.include_folders))
-        unlisted = [self._all_headers()] if call.tool == "hipcc" else []
-        outbox = folder / "out" if objects.shared else None
-        env = (
-            call.env
-            | variables
-            | objects.environment(digest([self._compilers, shadowed, *unlisted]), layers, outbox)
-        )
-        (log := folder / "statistics").write_text("")
-        env |= {"CCACHE_STATSLOG": str(log), "CCACHE_TEMPDIR": str(self._workspace.root / "tmp")}
-        objects.root.mkdir(parents=True, exist_ok=True)
-        finished = self._run([objects.ccache, *self.command(call)], env, [objects.root, folder], started)
-        return Run(finished, finished.status == 0 and "cache_hit" in log.read_text())
+    def _key(self, call: Compile) -> str:
+        """What is known before the compile. An entry adds what the compiler then looked at."""
+        variables = self._workspace.compiler_environment() | call.env
+        settings = [f"{name}={variables[name]}" for name in sorted(variables.keys() - _NOT_IN_THE_KEY)]
+        words = [self._view.portable(word) for word in (*self.command(call), *settings)]
+        source = self._view.state_of(str(self._workspace.root / call.source))
+        # A build script runs beside its compilers, and could swap a header there and back unseen.
+        # With the recipe's name in the key, that can spoil no other package's objects.
+        return digest([self._build.recipe.name, self._workspace.toolchain.compilers.versions, words, source])
+
+    def _address(self, call: Compile, key: str) -> str:
+        """In the store, each torch and Python has its own, so that a look-up has few entries to download."""
+        combination = self._build.combination
+        return key if call.torch_free else digest([key, combination.torch, combination.python])
+
+    def _deliver(self, call: Compile, made: bytes) -> None:
+        (self._workspace.root / call.made).write_bytes(made)
+
+    def _scratch_as_seen(self, folder: Path) -> str:
+        return _FIXED_SCRATCH if self._workspace.sandbox.program else str(folder / "scratch")
 
     def _run(
         self,
-        command: process.Command,
-        env: dict[str, str],
-        write: Sequence[Path] = (),
+        command: list[str],
+        call: Compile,
+        folder: Path,
+        tracer: process.Command = (),
         started: Callable[[int], None] | None = None,
     ) -> process.Finished:
-        """The flags are the build script's, so a compiler is trusted no more than it."""
-        workspace, root = self._workspace, self._workspace.root
-        sandbox = workspace.sandbox.showing([self._objects.ccache.parents[1]] if self._objects else [])
-        command = sandbox.around(command, root, [root, *write], seen_as={root: _FIXED_ROOT}, measured=True)
-        finished = process.run(command, cwd=root, env=workspace.compiler_environment() | env, started=started)
+        """The flags are the build script's, so a compiler is trusted no more than it.
+
+        It can write only in `folder`/scratch, which the script does not see.
+        """
+        workspace, scratch = self._workspace, self._scratch_as_seen(folder)
+        (folder / "scratch").mkdir()
+        finished = workspace.sandbox.run(
+            [*command, "-o", f"{scratch}/object.o"],
+            workspace.root,
+            env=workspace.compiler_environment() | call.env | {"TMPDIR": scratch},
+            seen_as={workspace.root: FIXED_ROOT, folder / "scratch": _FIXED_SCRATCH},
+            measured=True,
+            tracer=tracer,
+            started=started,
+        )
         if finished.status != 0 and finished.output.startswith("bwrap: "):  # no fault of the source's
             raise FarmError(f"The sandbox could not be set up:\n{finished.tail()}")
+        if finished.status == 0 and not os.path.lexists(folder / "scratch" / "object.o"):
+            return replace(finished, status=1, output=f"{finished.output}The compiler made no object.\n")
         return finished
+
+
+def _object_in(folder: Path) -> bytes:
+    return boundary.read_file(folder / "scratch" / "object.o", folder / "scratch", entry.MAX_BYTES)

@@ -13,9 +13,9 @@ from typing import IO
 from farm import process
 from farm.catalog import Build, matches
 from farm.compiler import capacity, costs
+from farm.compiler.cache.local import ObjectCache
 from farm.compiler.flags import Compile
 from farm.compiler.invocation import Invoker
-from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Cancelled, Job, Scheduler
 from farm.compiler.slots import Claim
 from farm.compiler.workspace import Workspace
@@ -114,6 +114,8 @@ class Jobs:
             self._spend(finished.cpu_seconds, finished.peak_memory)
             if job.cancelled:
                 raise Cancelled
+            if run.not_cached_because:
+                self._note(f"{call.name}: not kept in the cache, since {run.not_cached_because}")
             if finished.status == 0:
                 job.took = time.monotonic() - job.started
                 # Another build may have compiled it while this one waited.

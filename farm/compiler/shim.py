@@ -29,7 +29,6 @@ def deliver(made: str, output: str, depfile: str | None) -> None:
     # Not a rename, which cannot leave the work folder's mount.
     with open(made, "rb") as source, open(output, "wb") as target:
         target.write(source.read())
-    os.unlink(made)
     if depfile:  # every build starts in a fresh folder, so nothing can go out of date
         with open(depfile, "w") as file:
             file.write(output.replace(" ", "\\ ") + ":\n")

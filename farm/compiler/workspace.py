@@ -4,6 +4,10 @@ src/      the source
 bin/      nvcc or hipcc, gcc and g++, which are all the wrapper, and ninja
 cuda/     CUDA_HOME or ROCM_HOME: the toolkit and the recipe's packages, with the wrapper as compiler
 gcc, site, python, prefix, headers    links to a managed gcc, torch's folder, Python's headers and ours
+objects/  the objects, which the wrapper copies to where the script wants them
+tmp/, dist/    the script's temporary files, and its wheel
+
+In the sandbox the script can write only in src/, tmp/ and dist/, and the compilers in none of these.
 """
 
 import os
@@ -15,10 +19,16 @@ from pathlib import Path
 
 from farm import process
 from farm.compiler.arguments import Option
+from farm.system import boundary
 from farm.toolchain.base import Toolchain
 from farm.toolchain.sandbox import NONE, Sandbox
 
 _HERE = Path(__file__).parent
+HEADERS = _HERE / "headers"
+# nvcc puts a hash of the source's absolute path into names, so the folder must have one name everywhere.
+FIXED_ROOT = "/wheelfarm"
+# What __DATE__ and __TIME__ stand for: 1980, as in the wheel's zip.
+_FIXED_TIME = {"SOURCE_DATE_EPOCH": "315532800"}
 _GCC_NAMES = {"gcc": "cc", "cc": "cc", "g++": "cxx", "c++": "cxx"}
 _BINUTILS = ("ar", "ranlib", "ld", "nm", "objcopy", "strip")
 # Those that come with the recipe's packages are newer than the compiler's, and must not be linked against.
@@ -33,13 +43,18 @@ class Workspace:
 
     @cached_property
     def sandbox(self) -> Sandbox:
-        """It shows the toolchain, and what the wrapper needs of wheelfarm."""
+        """It shows this folder, the toolchain, and what the wrapper needs of wheelfarm."""
         ours = [_HERE, Path(sys.base_prefix), process.own_program("ninja")]
-        return self.confinement.showing([*self.toolchain.folders, *ours])
+        return self.confinement.showing([self.root, *self.toolchain.folders, *ours])
 
     @property
     def source(self) -> Path:
         return self.root / "src"
+
+    @property
+    def writable(self) -> list[Path]:
+        """For the script. The rest holds the links to the compilers, which it must not redirect."""
+        return [self.source, self.root / "tmp", self.root / "dist"]
 
     @property
     def device_tool(self) -> str:
@@ -55,7 +70,7 @@ class Workspace:
         for folder in ("bin", "cuda/bin", "tmp", "objects", "dist"):
             (self.root / folder).mkdir(parents=True)
         compilers = self.toolchain.compilers
-        links = {**self._links, "headers": _HERE / "headers", "bin/ninja": process.own_program("ninja")}
+        links = {**self._links, "headers": HEADERS, "bin/ninja": process.own_program("ninja")}
         if compilers.gcc_root:
             links["gcc"] = compilers.gcc_root
             links |= {f"bin/{name}": Path(str(compilers.cc).removesuffix("gcc") + name) for name in _BINUTILS}
@@ -98,6 +113,10 @@ class Workspace:
                 return str(name / path.relative_to(target))
         return str(path)
 
+    def sees(self, path: Path) -> bool:
+        """Whether a path that the script names exists for it. It must not learn of any other."""
+        return path.exists() and self.sandbox.shows(boundary.real_path(path))
+
     def program(self, tool: str) -> Path:
         compilers = self.toolchain.compilers
         return {"cc": compilers.cc, "cxx": compilers.cxx}.get(tool, compilers.nvcc)
@@ -139,7 +158,7 @@ class Workspace:
         compilers = self.toolchain.compilers
         kept = [] if self.toolchain.kind == "managed" else ["LD_LIBRARY_PATH"]
         env = process.clean_environment(compilers.cxx.parent, compilers.nvcc.parent, keep=kept)
-        return env | compilers.variables | {"TMPDIR": str(self.root / "tmp")}
+        return env | compilers.variables | _FIXED_TIME | {"TMPDIR": str(self.root / "tmp")}
 
 
 def _overlay(view: Path, base: Path, added: list[Path]) -> None:

@@ -14,6 +14,9 @@ from typing import Any
 from farm.compiler.flags import Compile, Rules
 from farm.compiler.jobs import Jobs
 from farm.compiler.shim import INCLUDE_PATHS
+from farm.compiler.workspace import Workspace
+
+_MAX_REQUEST_BYTES = 16 * 1024**2
 
 
 class _Server(socketserver.ThreadingUnixStreamServer):
@@ -25,7 +28,7 @@ def answering(rules: Rules, jobs: Jobs) -> Iterator[None]:
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             try:
-                reply = _answer(json.loads(self.rfile.readline()), rules, jobs)
+                reply = _answer(json.loads(self.rfile.readline(_MAX_REQUEST_BYTES)), rules, jobs)
             except Exception:  # it goes to the build's log, and fails the build
                 reply = {"status": 1, "output": traceback.format_exc()}
             with suppress(OSError):
@@ -50,11 +53,18 @@ def _answer(request: dict[str, Any], rules: Rules, jobs: Jobs) -> dict[str, obje
         request["tool"],
         {name: request["env"][name] for name in INCLUDE_PATHS if name in request["env"]},
     )
-    call = rules.apply(tool, request["arguments"], Path(request["cwd"]))
+    cwd = Path(request["cwd"])
+    call = rules.apply(tool, request["arguments"], cwd)
     if isinstance(call, Compile):
-        status, output = jobs.run(replace(call, env=env), batch=request["cwd"])
+        folders = {name: _from_root(value, cwd, rules.workspace) for name, value in env.items() if value}
+        status, output = jobs.run(replace(call, env=folders), batch=request["cwd"])
         made, depfile = rules.workspace.root / call.made, call.depfile and str(call.depfile)
         files = {"made": str(made), "output": str(call.output), "depfile": depfile}
         return {"status": status, "output": output, "files": files}
     compiler = rules.workspace.program(tool)
     return {"exec": [str(compiler), *call], "env": env | rules.workspace.compiler_environment()}
+
+
+def _from_root(include_path: str, cwd: Path, workspace: Workspace) -> str:
+    """The compiler runs in the build's folder, and not where the script called it."""
+    return os.pathsep.join(workspace.relative(cwd / folder) for folder in include_path.split(os.pathsep))

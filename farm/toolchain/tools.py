@@ -5,11 +5,8 @@ import shutil
 from functools import cache
 from pathlib import Path
 
-from farm import process
-from farm.combos import Minor
 from farm.toolchain import conda
 
-_LEAST_CCACHE = Minor(4, 14)
 _OFFLINE_PATIENCE = 60
 
 
@@ -23,14 +20,8 @@ def cuobjdump(*, host: bool = False) -> Path:
     return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "cuobjdump"
 
 
-@cache
-def ccache(*, host: bool = False) -> Path:
-    if host and (own := shutil.which("ccache")):
-        version = process.output_of([own, "--version"], doing="run ccache").split()[2]
-        if Minor.of(version) >= _LEAST_CCACHE:
-            return Path(own)
-    specs = [f"ccache={_LEAST_CCACHE}"]
-    return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "ccache"
+def strace(*, host: bool = False) -> Path:
+    return conda.prefix(["strace"], timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "strace"
 
 
 def bubblewrap(*, host: bool = False) -> Path:

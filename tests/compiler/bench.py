@@ -8,9 +8,9 @@ from pathlib import Path
 
 from farm.catalog import expand, load_recipe
 from farm.compiler import wrapper
+from farm.compiler.cache.local import ObjectCache
 from farm.compiler.flags import Rules
 from farm.compiler.jobs import Jobs, Tally
-from farm.compiler.objects import ObjectCache
 from farm.compiler.schedule import Scheduler
 from farm.compiler.script_environment import script_environment
 from farm.compiler.slots import Slots
@@ -48,12 +48,12 @@ class Bench:
 
 
 @contextmanager
-def bench(toolchain, build=None, jobs=None, watch=lambda progress: None):
+def bench(toolchain, build=None, jobs=None, watch=lambda progress: None, cached=True):
     build = build or tiny_build()
     with work_folder() as root, (root / "log").open("wb", buffering=0) as log, closing(Slots(jobs)) as slots:
         workspace, scheduler = Workspace(root, toolchain, sandbox.find()), Scheduler(slots, watch)
         workspace.create()
         shutil.copytree(TINY / "source", workspace.source)
-        runner = Jobs(build, workspace, scheduler, ObjectCache(tools.ccache()), log)
+        runner = Jobs(build, workspace, scheduler, ObjectCache(tools.strace()) if cached else None, log)
         with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
             yield Bench(root, runner.tally, script_environment(build, workspace))

@@ -1,4 +1,5 @@
 import shutil
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -94,23 +95,19 @@ def value(text, folder="second"):
     return {f"{folder}/value.h": f'#define VALUE "{text}"\n'}
 
 
-def test_a_new_header_that_hides_the_old_one_misses(toolchain, objects):
-    compile_c(toolchain, value("old value"))
-    result, made = compile_c(toolchain, value("old value") | value("new value", "first"))
-    assert result == "miss"
-    assert b"new value" in made
+def flip_a_bit_of_the_object(data):
+    position = data.index(b"object") + 40
+    return data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:-9] + bytes(9), lambda data: b""]
+    "damage", [lambda data: data[: len(data) // 2], flip_a_bit_of_the_object, lambda _: b""]
 )
 def test_a_damaged_entry_is_a_miss(toolchain, objects, damage):
     _, whole = compile_c(toolchain, value("kept"))
-    for number in range(2):  # the object, and the list of its headers
-        entries = sorted(path for path in objects.glob("?/?/*") if len(path.name) > 30)
-        assert len(entries) == 2
-        entries[number].write_bytes(damage(entries[number].read_bytes()))
-        assert compile_c(toolchain, value("kept")) == ("miss", whole)
+    (entry,) = objects.glob("entries/*/*")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert compile_c(toolchain, value("kept")) == ("miss", whole)
     assert compile_c(toolchain, value("kept")) == ("hit", whole)
 
 
@@ -119,7 +116,7 @@ def test_an_imported_archive_adds_to_a_cache_that_knows_the_same_file(toolchain,
         monkeypatch.setenv("WHEELFARM_OBJECTS", str(tmp_path / machine))
         compile_c(toolchain, value(machine))
         wheelfarm("cache", "export", tmp_path / f"{machine}.tar")
-    assert wheelfarm_json("cache", "import", tmp_path / "theirs.tar") == {"added": 2}
+    assert wheelfarm_json("cache", "import", tmp_path / "theirs.tar") == {"added": 1}
     assert wheelfarm_json("cache", "import", tmp_path / "theirs.tar") == {"added": 0}
     wheelfarm("cache", "export", tmp_path / "both.tar")
     monkeypatch.setenv("WHEELFARM_OBJECTS", str(tmp_path / "third"))
@@ -135,8 +132,18 @@ def test_an_archive_of_something_else_is_refused(objects, tmp_path):
     assert "Cannot read" in wheelfarm("cache", "import", __file__, status=2).stderr
 
 
+def test_the_first_releases_entries_are_passed_over_and_cleared(objects, tmp_path):
+    (old := objects / "0" / "1" / ("2" * 38)).parent.mkdir(parents=True)
+    old.write_bytes(b"an entry of ccache")
+    with tarfile.open(tmp_path / "old.tar", "w") as archive:
+        archive.add(old, f"objects-1/01{old.name}")
+    assert wheelfarm_json("cache", "import", tmp_path / "old.tar") == {"added": 0}
+    wheelfarm("cache", "clear")
+    assert not old.exists()
+
+
 def test_a_build_leaves_the_cache_within_its_size(objects, tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFARM_OBJECTS_SIZE", "20 kb")
     wheel, effort = build(TINY, tmp_path / "store", "--trim", "2")
     assert (wheel.exists(), effort["misses"]) == (True, 2)
-    assert sum(path.stat().st_size for path in objects.glob("?/?/*") if len(path.name) > 30) <= 20_000
+    assert sum(path.stat().st_size for path in objects.glob("entries/*/*")) <= 20_000

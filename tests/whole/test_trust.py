@@ -69,7 +69,7 @@ def test_a_link_that_the_script_leaves_brings_no_file_of_ours_into_the_wheel(tmp
     (private := tmp_path / "private").write_text("hunter2")
     edit(recipe / "source/setup.py", "setup(name", f"os.symlink({str(private)!r}, 'LICENSE.txt')\nsetup(name")
     refused = wheelfarm("build", recipe, "--store", tmp_path / "store", status=1)
-    assert "LICENSE.txt is a link to a file outside the source" in refused.stderr
+    assert "LICENSE.txt is a link to a file outside its folder" in refused.stderr
 
 
 def test_an_untrusted_build_writes_to_neither_the_store_nor_any_cache_that_others_read(tmp_path):
@@ -96,7 +96,7 @@ def test_the_stores_cache_serves_another_machine_and_a_damaged_entry_is_a_miss(t
         return effort["hits"], effort["misses"]
 
     assert (on("first", 1), on("second", 2)) == ((0, 3), (3, 0))
-    damaged = next(store.glob("cache/objects/*/*.tar"))
+    damaged = next(store.glob("cache/objects/*/*.zip"))
     damaged.chmod(0o644)
     damaged.write_bytes(damaged.read_bytes()[:700])
     assert on("third", 3) == (2, 1)

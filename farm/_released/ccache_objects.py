@@ -1,32 +1,39 @@
-"""The object cache: ccache, set up so that its key is content and never a path."""
+"""The object cache of release 0.1, which was ccache. Builds no longer use ccache itself."""
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from farm import process
-from farm.errors import BadInput, FarmError
-from farm.folders import cache_root, file_digest
-
-if TYPE_CHECKING:
-    from farm.compiler.shared import SharedCache
+from farm.combos import Minor
+from farm.compiler.cache import local, opening
+from farm.compiler.cache.location import folder, max_bytes
+from farm.compiler.cache.shared import SharedCache
+from farm.folders import file_digest
+from farm.toolchain import conda, tools
 
 DEFAULT_SIZE = "20GB"
+_LEAST_CCACHE = Minor(4, 14)
 
 
-def folder() -> Path:
-    return Path(os.environ.get("WHEELFARM_OBJECTS") or cache_root() / "objects").resolve()
+@cache
+def ccache(*, host: bool = False) -> Path:
+    if host and (own := shutil.which("ccache")):
+        version = process.output_of([own, "--version"], doing="run ccache").split()[2]
+        if Minor.of(version) >= _LEAST_CCACHE:
+            return Path(own)
+    return conda.prefix([f"ccache={_LEAST_CCACHE}"]) / "bin" / "ccache"
 
 
 def size_limit() -> str:
-    written = os.environ.get("WHEELFARM_OBJECTS_SIZE") or DEFAULT_SIZE
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT])(I?)B?", written.strip().upper())):
-        raise BadInput(f"WHEELFARM_OBJECTS_SIZE is {written!r}. Give a size with its unit, such as 20GB.")
-    return f"{found[1]}{'k' if found[2] == 'K' and not found[3] else found[2]}{found[3].lower()}B"
+    """As ccache spells it."""
+    size = max_bytes()
+    for unit, factor in {"TB": 10**12, "GB": 10**9, "MB": 10**6, "GiB": 2**30, "MiB": 2**20}.items():
+        if size % factor == 0:
+            return f"{size // factor}{unit}"
+    return f"{size / 1000:.15g}kB"
 
 
 def imported_layers() -> list[Path]:
@@ -34,15 +41,22 @@ def imported_layers() -> list[Path]:
     return sorted((folder() / "imported").glob("*"))
 
 
-@dataclass(frozen=True)
-class ObjectCache:
-    ccache: Path
-    shared: "SharedCache | None" = None
-    untrusted: bool = False
+class ObjectCache(local.ObjectCache):
+    """Today's cache, with the methods that set ccache up."""
+
+    def __init__(
+        self,
+        ccache: Path | None,
+        shared: SharedCache | None = None,
+        untrusted: bool = False,
+        strace: Path | None = None,
+    ) -> None:
+        super().__init__(strace or tools.strace(), shared, untrusted)
+        self._ccache = ccache
 
     @property
-    def root(self) -> Path:
-        return cache_root() / "untrusted-objects" if self.untrusted else folder()
+    def ccache(self) -> Path:
+        return self._ccache or ccache()
 
     def environment(
         self, identity: str = "", layers: Sequence[Path] = (), outbox: Path | None = None
@@ -74,44 +88,14 @@ class ObjectCache:
         env = process.clean_environment() | self.environment()
         return process.output_of([self.ccache, option], doing=f"run ccache {option}", env=env)
 
-    def hold_to_limit(self) -> None:
-        """By itself ccache evicts a little at a time, and can stay over its limit for long."""
-        held = self.statistics()
-        if held["bytes"] > held["limit"]:
-            self.control("--cleanup")
-
-    def clear(self) -> None:
-        shutil.rmtree(folder() / "imported", ignore_errors=True)
-        self.control("--clear")
-
-    def statistics(self) -> dict[str, int]:
-        counters = dict(
-            line.split("\t") for line in self.control("--print-stats").splitlines() if "\t" in line
-        )
-        return {
-            "entries": int(counters["files_in_cache"]),
-            "bytes": int(counters["cache_size_kibibyte"]) * 1024,
-            "limit": int(counters["max_cache_size_kibibyte"]) * 1024,
-        }
-
 
 def object_cache(
-    on_host: bool,
-    warn: Callable[[str], None],
-    shared: "SharedCache | None" = None,
-    *,
-    untrusted: bool = False,
+    on_host: bool, warn: Callable[[str], None], shared: SharedCache | None = None, *, untrusted: bool = False
 ) -> ObjectCache | None:
-    from farm.toolchain import tools  # `plan` reads this module, and must not pay for that one
-
-    size_limit()
-    try:
-        return ObjectCache(tools.ccache(host=on_host), None if untrusted else shared, untrusted)
-    except FarmError:
-        if not on_host:
-            raise
-    warn("no object cache, since there is no recent ccache on PATH and conda-forge is out of reach")
-    return None
+    found = opening.object_cache(on_host, warn, shared, untrusted=untrusted)
+    if not found:
+        return None
+    return ObjectCache(None, found.shared, untrusted, strace=found.strace)
 
 
 def all_headers(source: Path) -> list[tuple[str, str]]:

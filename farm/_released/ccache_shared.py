@@ -1,32 +1,21 @@
-"""The object cache in a store, which all of a farm's machines share.
-
-Compilers have no network and no credentials, so ccache is given folders, and we fill and empty them.
-An address only says where to look: ccache still judges each entry by the headers that it read.
-"""
+"""The shared cache of release 0.1, which carried folders of ccache's entries to and from the store."""
 
 import io
 import tarfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from farm.catalog import Build
-from farm.compiler import costs, transfer
+from farm._released import ccache_transfer as transfer
+from farm.compiler.cache import shared
 from farm.errors import BadInput
 from farm.folders import digest
 from farm.store import layout
-from farm.store.objects import Objects
 
 _MOST_CANDIDATES = 16
 
 
-@dataclass(frozen=True)
-class SharedCache:
-    objects: Objects
-
+class SharedCache(shared.SharedCache):
     def candidates(self, address: str) -> list[str]:
         return list(self.objects.keys(layout.compiled(address)))
 
@@ -48,18 +37,3 @@ class SharedCache:
             with tarfile.open(fileobj=(bundle := io.BytesIO()), mode="w") as tar:
                 transfer.write_entries(tar, ((path.name, path) for path in entries))
             self.objects.replace(key, bundle.getvalue())
-
-    def measured(self, build: Build) -> dict[str, costs.FileCost]:
-        with suppress(ValidationError):
-            return costs.History.model_validate_json(self.objects.get(_costs_key(build)) or "{}").files
-        return {}
-
-    def add_measured(self, build: Build, names: Collection[str]) -> None:
-        """Of two that write at the same moment one may be lost, which only makes an estimate worse."""
-        if ours := {name: cost for name, cost in costs.history(build).items() if name in names}:
-            merged = costs.History(files=self.measured(build) | ours)
-            self.objects.replace(_costs_key(build), merged.model_dump_json().encode())
-
-
-def _costs_key(build: Build) -> str:
-    return layout.costs(build.recipe.name, build.release.version)

@@ -1,0 +1,77 @@
+"""Run upstream's build backend in the sandbox, and take its wheel out."""
+
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from build import BuildBackendException, BuildException, ProjectBuilder
+from pyproject_hooks import BuildBackendWarning
+
+from farm import process
+from farm.catalog import Build
+from farm.compiler.script_environment import script_environment
+from farm.compiler.workspace import Workspace
+from farm.errors import Faulty
+from farm.system import boundary
+
+_MAX_ANSWER_BYTES = 16 * 1024**2
+
+
+class _ScriptFailed(Exception):
+    pass
+
+
+def run_backend(
+    build: Build, workspace: Workspace, log: IO[bytes], ended: Callable[[process.Finished], None]
+) -> Path | None:
+    """A copy of the wheel, in a folder that the script cannot write in. Nothing if the script failed."""
+
+    def run(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        # pyproject_hooks passes a folder for the question and the answer, and reads the answer unchecked.
+        # So the script gets a copy of that folder.
+        python, caller, hook, exchange = cmd
+        with boundary.scratch_folder(workspace.root.parent) as copy:
+            shutil.copy(Path(exchange, "input.json"), copy)
+            finished = workspace.sandbox.showing([Path(caller)]).run(
+                [python, caller, hook, copy],
+                Path(cwd or os.curdir),
+                [*workspace.writable, copy],
+                env={**(extra_environ or {}), **script_environment(build, workspace)},
+                measured=True,
+                log=log,
+            )
+            ended(finished)
+            if finished.status != 0:
+                raise _ScriptFailed
+            answer = boundary.read_file(copy / "output.json", copy, _MAX_ANSWER_BYTES)
+        Path(exchange, "output.json").write_bytes(answer)
+
+    options = build.release.build_options
+    settings = {"--build-option": list(options)} if options else None
+    # `build` would repeat on our terminal what upstream's script warned of.
+    warnings.filterwarnings("ignore", category=BuildBackendWarning)
+    try:
+        project = workspace.source / build.release.source.subdir
+        builder = ProjectBuilder(project, str(workspace.toolchain.environment.python), run)
+        named = builder.build("wheel", workspace.root / "dist", settings)
+    except (BuildException, BuildBackendException, TypeError) as error:  # TypeError: the name is no text
+        if not isinstance(getattr(error, "exception", None), _ScriptFailed):
+            log.write(f"error: {error}\n".encode())
+        return None
+    return _take_out(Path(named), workspace)
+
+
+def _take_out(wheel: Path, workspace: Workspace) -> Path:
+    """The script chose the wheel's name, and what lies under that name."""
+    dist = workspace.root / "dist"
+    if wheel.parent != dist or not os.path.lexists(wheel):
+        raise Faulty(f"The build backend names {str(wheel)!r} as its wheel, which it did not put into dist/.")
+    copy = workspace.root / "wheel" / wheel.name
+    copy.parent.mkdir()
+    boundary.copy_file(wheel, workspace.root, copy)
+    return copy

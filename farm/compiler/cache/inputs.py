@@ -1,0 +1,152 @@
+"""What a compiler would find at each path, under names that are the same on every machine."""
+
+import hashlib
+import os
+import re
+import stat
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from farm.compiler.cache.trace import Uncacheable
+from farm.compiler.workspace import FIXED_ROOT, HEADERS, Workspace
+from farm.folders import cache_root, digest
+from farm.system import boundary
+
+ABSENT, _FOLDER, _SPECIAL = "absent", "folder", "special"
+Inputs = dict[str, str]
+"""By portable path: a file's hash, or else that the path is absent or a folder."""
+
+# Any program reads these as it starts. They differ between Linux systems, and shape no object.
+_OF_THE_SYSTEM = re.compile(
+    r"""
+    /proc(/[\w-]+){0,2} | /proc/(self|\d+)/fd/\d+ | /(proc/sys|sys)(/[\w:-]+)* | /dev(/\w+)?
+    | /etc/(ld\.so\..*|localtime|nsswitch\.conf|passwd|group|os-release)
+    | (/usr)?/bin/sh
+    | /usr/(lib|lib64|share)/(.+/)?(locale|gconv|zoneinfo)(/.*)?
+    | (/usr)?/lib(64)?/(.+/)?(ld-linux[^/]*|lib(c|m|dl|pthread|rt|util|tinfo))\.so\.\d+
+    """,
+    re.VERBOSE,
+)
+# A file's times tick only now and then. Until this long after a change, a second one might not show in them.
+_SETTLED_NANOSECONDS = 2 * 10**9
+_MAX_SEARCHED_BYTES = 512 * 1024**2
+
+
+class CompilerView:
+    """The files of one build, as its compilers see them from inside the sandbox."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._root, self._sandbox = workspace.root, workspace.sandbox
+        self._relocated = _relocated_folders(workspace)
+        self._known: dict[tuple[int, ...], str] = {}
+        # To make a path absolute, a program looks at each folder above it.
+        shown = [*self._sandbox.readable, *self._relocated.values(), Path(FIXED_ROOT)]
+        self._above = {str(parent) for folder in shown for parent in (folder, *folder.parents)}
+
+    def portable(self, text: str) -> str:
+        """A path or a flag, with a name such as `{gcc}` for a folder that other machines have elsewhere."""
+        for name, folder in self._relocated.items():
+            text = text.replace(f"{folder}/", f"{{{name}}}/")
+        return text
+
+    def are_unchanged(self, inputs: Inputs) -> bool:
+        return all(self.state_of(name) == state for name, state in inputs.items())
+
+    def inputs_of(self, looked_at: Mapping[str, bool], scratch: str, began_ns: int) -> Inputs:
+        """The inputs of a compile that has just ended. `scratch` is the folder in which it wrote."""
+        inputs: Inputs = {}
+        for path, was_there in looked_at.items():
+            is_own = f"{path}/".startswith(f"{scratch}/")
+            if is_own or path in self._above or _OF_THE_SYSTEM.fullmatch(path.rstrip("/")):
+                continue
+            if path.startswith(("/proc/", "/dev/")):  # to us, /proc/self/cwd/x.h is another file
+                raise Uncacheable(f"the compiler looked at {path}")
+            name = self._name_of(path)
+            inputs[name] = state = self.state_of(name)
+            # The state is taken after the compile, and the build script has been running all the while.
+            if was_there == (state == ABSENT) or state == _SPECIAL or self._changed(name, state, began_ns):
+                raise Uncacheable(f"{path} is no regular file, or changed during the compile")
+        return inputs
+
+    def state_of(self, name: str) -> str:
+        path = self._path_of(name)
+        try:
+            # This runs for thousands of paths for each object, and most are absent or known by now.
+            status = os.stat(path)  # noqa: PTH116
+            return (not name.endswith("/") and self._known.get(_signature(status))) or self._examine(path)
+        except (OSError, ValueError):
+            return ABSENT
+
+    def _examine(self, path: str) -> str:
+        with boundary.located(path) as (real, pinned):
+            if not self._sandbox.shows(real):
+                return ABSENT
+            status = pinned.stat()
+            if path.endswith("/"):
+                return digest(sorted(each.name for each in pinned.iterdir()))
+            if stat.S_ISREG(status.st_mode):
+                state = self._hash(real, pinned, status)
+            else:
+                state = _FOLDER if stat.S_ISDIR(status.st_mode) else _SPECIAL
+        if time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS:
+            self._known[_signature(status)] = state
+        return state
+
+    def _hash(self, real: Path, pinned: Path, status: os.stat_result) -> str:
+        if status.st_size > _MAX_SEARCHED_BYTES:
+            with pinned.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        content = pinned.read_bytes()
+        if str(real).startswith(f"{self._root}/"):
+            if b"__TIMESTAMP__" in content:  # the macro stands for the time of its file
+                content += b"%d" % status.st_mtime
+        elif (prefix := self._compiler_prefix(real)) and prefix in content:
+            # conda writes a program's folder into it, and in a binary pads that with zeros to a fixed length.
+            content = re.sub(rb"(<prefix>[^\0]*)\0*", rb"\1", content.replace(prefix, b"<prefix>"))
+        return hashlib.sha256(content).hexdigest()
+
+    def _compiler_prefix(self, real: Path) -> bytes | None:
+        prefixes = filter(None, map(self._relocated.get, ("gcc", "nvcc")))
+        return next((bytes(prefix) for prefix in prefixes if str(real).startswith(f"{prefix}/")), None)
+
+    def _changed(self, name: str, state: str, since_ns: int) -> bool:
+        if state in (ABSENT, _FOLDER):
+            return False
+        status = Path(self._path_of(name)).stat()
+        # A script can set a file's mtime, but not its ctime. The ctime of an environment's file tells
+        # nothing: it changes whenever the installer links the file into another environment.
+        return (status.st_mtime_ns if status.st_nlink > 1 else status.st_ctime_ns) > since_ns
+
+    def _name_of(self, path: str) -> str:
+        """`..` is left in, since the folder before it may be a link."""
+        if not path.startswith("/"):
+            return f"{{root}}/{path}"
+        for name, folder in (("root", FIXED_ROOT), *self._relocated.items()):
+            if path.startswith(f"{folder}/"):
+                return f"{{{name}}}{path.removeprefix(str(folder))}"
+        return path
+
+    def _path_of(self, name: str) -> str:
+        if not name.startswith("{"):
+            return name
+        folder, _, rest = name[1:].partition("}")
+        return f"{self._relocated.get(folder, os.devnull)}{rest}"
+
+
+def _signature(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _relocated_folders(workspace: Workspace) -> dict[str, Path]:
+    """The folders that wheelfarm placed, and that another machine has elsewhere."""
+    toolchain, facts = workspace.toolchain, workspace.toolchain.environment.facts
+    prefixes = {
+        "gcc": toolchain.compilers.cxx.parents[1],
+        "nvcc": toolchain.compilers.nvcc.parents[1],
+        "python": facts.base_prefix,
+        "packages": toolchain.packages,
+    }
+    managed = {name: path for name, path in prefixes.items() if path and path.is_relative_to(cache_root())}
+    site = {"site": facts.site} if facts.site else {}
+    return {"root": workspace.root, "headers": HEADERS, **site, **managed}
