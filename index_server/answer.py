@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from farm.catalog import Build, Recipe, Selection, catalogue_names, expand
-from farm.combos import Combination, join_archs
+from farm.combos import Combination, Tag, join_archs
 from index_server.api import log_url, wheel_summary
 from index_server.choice import Choice, picker_url, query_of
 from index_server.fitting import best, fitting_wheels, with_companions
@@ -60,10 +60,17 @@ def _build_for(recipe: Recipe, choice: Choice) -> Build:
         build
         for build in package.builds
         if build.combination.python == c.python and not build.obstacle
-        if choice.channel.lists(replace(build.wheel.tag, torch=build.combination.torch))
+        if choice.channel.lists(_tag_of(build, package))
     ]
     builds = serving or expand(recipe, Selection((c.runtime,), (c.torch,), (c.python,), (c.archs,)))
     return max(builds, key=lambda build: (build.release.version, build.combination.archs))
+
+
+def _tag_of(build: Build, package: Package) -> Tag | None:
+    """Once the wheel is built, its record tells whether it also runs on later GPUs."""
+    if entry := package.published.get(build.filename):
+        return Wheel(entry).tag
+    return replace(build.wheel.tag, torch=build.combination.torch)
 
 
 def _nearest(choice: Choice, build: Build) -> dict[str, str]:

@@ -53,6 +53,7 @@ def wheel_summary(wheel: Wheel) -> dict[str, Any]:
         "requires_python": entry.requires_python,
         "torch": wheel.torch and str(wheel.torch),
         "variant": tag and tag.variant,
+        "archs": entry.archs,
     }
 
 

@@ -88,10 +88,12 @@ def _grid(package: Package, version: Version, rows: _Rows) -> dict[str, Any]:
 
 
 def _status(package: Package, version: Version, c: Combination, known: _Known) -> dict[str, Any]:
-    def runs(archs: Archs) -> bool:
-        return not unserved(c.archs, archs)
+    def runs(archs: Archs, exact: Archs = ()) -> bool:
+        return not unserved(c.archs, archs, exact)
 
-    if wheel := best([wheel for wheel in known.wheels if wheel.tag and runs(wheel.tag.archs)]):
+    if wheel := best(
+        [wheel for wheel in known.wheels if wheel.tag and runs(wheel.tag.archs, wheel.tag.exact)]
+    ):
         status = "gpu-tested" if wheel.entry.evidence == "gpu-tested" else "built"
         status = "yanked" if wheel.entry.yanked else status
         return {"status": status, "reason": wheel.entry.yanked, "url": f"packages/{wheel.path}/"}

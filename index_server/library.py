@@ -50,7 +50,7 @@ class Wheel:
 
     @property
     def tag(self) -> Tag | None:
-        return long_tag(self.entry.filename.split("-")[1], self.entry.requires_dist)
+        return long_tag(self.entry.filename.split("-")[1], self.entry.requires_dist, self.entry.archs)
 
     @property
     def torch(self) -> Minor | None:

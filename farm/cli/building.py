@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
+from farm.cli.keys import SigningKey
 from farm.cli.output import result, say, statuses
 from farm.errors import FarmError
 
@@ -36,12 +37,13 @@ def build(
     untrusted: o.Untrusted = False,
     store: o.StoreLocation = None,
     as_json: o.Json = False,
+    signing_key: SigningKey = None,
 ) -> None:
     """Build, prove and publish the wheels that the store lacks."""
     from farm import planning
     from farm.cli import choosing, running
 
-    recipes = choosing.recipes(names)
+    recipes = choosing.recipes(names, untrusted=untrusted)
     opened, settings = running.destination(store, jobs, not no_cache, shared_cache, untrusted)
     selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in)
     planned = planning.plan(recipes, selection, opened)
@@ -68,6 +70,7 @@ def up(
     host: o.Host = "127.0.0.1",
     port: o.Port = 8000,
     as_json: o.Json = False,
+    signing_key: SigningKey = None,
 ) -> None:
     """Build what this machine needs (by default the quickest recipe), serve it and print the pip line."""
     import index_server
@@ -84,6 +87,8 @@ def up(
     planned = [item for item in planning.plan(recipes, selection, opened) if item.build.filename in wanted]
     index_server.require_free_port(host, port)
     outcomes = running.build_all(planned, opened, pipeline.Settings(jobs))
+    if yanked := [item.build.label for item in planned if item.status == "yanked"]:
+        raise FarmError(f"Nothing is served, since {yanked[0]} was yanked.")
     if failed := [outcome for outcome in outcomes if not outcome.record]:
         raise FarmError(f"Nothing is served, since {failed[0].planned.build.label} was not built.")
     if held := [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from farm.cli import options as o
+from farm.cli.keys import SigningKey
 from farm.cli.output import result, say, statuses
 from farm.errors import BadInput, FarmError
 
@@ -57,10 +58,11 @@ def submit(
         return await submission.wait_for(client, rows, say) if wait else rows
 
     rows = queue.with_client(temporal, hand_in)
-    for reason in dict.fromkeys(row["reason"] for row in rows if row["status"] in ("stale", "skipped")):
+    not_queued = [row for row in rows if row["status"] in ("stale", "yanked", "skipped")]
+    for reason in dict.fromkeys(row["reason"] for row in not_queued):
         say(reason)
     statuses("builds", rows, as_json=as_json)
-    if any(row["status"] in ("failed", "stale") for row in rows):
+    if any(row["status"] in ("failed", "stale", "yanked") for row in rows):
         raise typer.Exit(FarmError.exit_status)
 
 
@@ -77,6 +79,7 @@ def worker(
     least_disk: Annotated[float, o.option("least-disk", "Take no tasks with less free.", "GB", min=0)] = 2,
     temporal: Temporal = None,
     store: o.StoreLocation = None,
+    signing_key: SigningKey = None,
 ) -> None:
     """Compile, prove and publish for a farm, until stopped."""
     import logging
@@ -178,6 +181,7 @@ def farm(
     ] = None,
     port: o.Port = 8000,
     as_json: o.Json = False,
+    signing_key: SigningKey = None,
 ) -> None:
     """Run a whole farm on this machine: Temporal, MinIO, workers and the index."""
     import shlex

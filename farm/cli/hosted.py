@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from farm.cli import options as o
+from farm.cli.keys import SigningKey
 from farm.cli.output import result, statuses
 from farm.errors import BadInput
 
@@ -29,7 +30,9 @@ def jobs(
     from farm.store import open_store
 
     opened = None if untrusted else open_store(store)
-    planned = choosing.planned(choosing.recipes(names), Selection(), opened, changed_since)
+    planned = choosing.planned(
+        choosing.recipes(names, untrusted=untrusted), Selection(), opened, changed_since
+    )
     require_no_refusals(planned)
     missing = [item.build for item in planned if item.status == "missing"]
     builds = [build for build in missing if build.combination.has_managed_toolchain]
@@ -44,6 +47,7 @@ def run(
     untrusted: o.Untrusted = False,
     store: o.StoreLocation = None,
     as_json: o.Json = False,
+    signing_key: SigningKey = None,
 ) -> None:
     """Do one job: a shard for the shared cache, or some wheels."""
     from dataclasses import replace
@@ -53,13 +57,13 @@ def run(
     from farm.hosted.jobs import Job, compile_shard
 
     wanted = Job.parse(job)
-    builds = wanted.builds(choosing.recipes(names))
+    builds = wanted.builds(choosing.recipes(names, untrusted=untrusted))
     opened, settings = running.destination(store, None, True, True, untrusted)
     if wanted.shard is not None:
         with progress.display(wanted.name) as shown:
             files = compile_shard(wanted, builds[0], replace(settings, tell=shown.tell, watch=shown.watch))
         return result(f"Files of this shard in the cache: {len(files)}.", {"files": files}, as_json=as_json)
-    planned = [planning.standing(build, opened.record(build.filename)) for build in builds]
+    planned = planning.standings(builds, opened)
     outcomes = running.build_all(planned, opened, settings)
     statuses("builds", [outcome.row for outcome in outcomes], as_json=as_json)
     raise typer.Exit(max(outcome.exit_status for outcome in outcomes))

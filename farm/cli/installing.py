@@ -42,8 +42,9 @@ class Builder:
         if self.dry_run:
             return building.promised(build)
         store = open_store(self.store)
-        planned = planning.standing(build, store.record(build.filename))
-        (outcome,) = running.build_all([planned], store, pipeline.Settings(self.jobs))
+        (outcome,) = running.build_all(
+            planning.standings([build], store), store, pipeline.Settings(self.jobs)
+        )
         if not outcome.record:
             raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
         return building.offers(build, store)

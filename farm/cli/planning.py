@@ -99,7 +99,7 @@ def plan(
         )
         untried = "  (never built)" if item.status == "missing" and not item.build.is_proven else ""
         lines.append(f"{item.status:8} {item.build.filename}{untried}")
-        if item.status in ("refused", "stale"):
+        if item.status in ("refused", "stale", "yanked"):
             lines += [f"{'':8} {line}" for line in item.reason.splitlines()]
     counts = Counter(item.status for item in planned)
     summary = (

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
+from farm.cli.keys import SigningKey
 from farm.cli.output import findings, say, statuses
 from farm.errors import BadInput, FarmError
 
@@ -76,6 +77,7 @@ def publish(
     stand_in: o.StandIn = False,
     store: o.StoreLocation = None,
     as_json: o.Json = False,
+    signing_key: SigningKey = None,
 ) -> None:
     """Add wheels to the store. Unless --foreign, each must pass the gate."""
     from farm.gate.publish import publish as publish_proven

@@ -1,6 +1,7 @@
 """What passes through Temporal. It is small, and holds no file and no credential."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 WORKFLOWS = "wheelfarm"
 COMPILING = "wheelfarm-compile"
@@ -23,6 +24,7 @@ class Order:
     runtime: str
     torch: str
     archs: list[str]
+    """For GPU checks, `sm100a` says that no later GPU will do."""
     trim: list[int]
     stand_in: bool
     has_gpu_checks: bool
@@ -46,3 +48,11 @@ class Failure:
     """Its hash in the store."""
     is_shared: bool = False
     """Whether it holds for every wheel of the family."""
+    recipe: str = ""
+    """The hash of the recipe that failed, where it comes from the kernels of a family."""
+
+
+def for_gpu_checks(order: Order, targets: Collection[str]) -> Order:
+    """`targets` are those that the gate found in the wheel."""
+    archs = [f"{arch}a" if f"{arch}a" in targets else arch for arch in order.archs]
+    return replace(order, archs=archs)

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, TerminatedError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from farm.cluster.messages import WORKFLOWS, Order
@@ -57,15 +59,22 @@ async def _in_batches(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def submit(client: Client, builds: Sequence[Order], checks: Sequence[Order] = ()) -> list[bool]:
-    """For each build, and then each GPU check of a built wheel: whether it is new in the queue."""
+    """For each build, and then each GPU check of a built wheel: whether it is new in the queue.
+
+    An order takes the place of one for the same wheel from another version of its recipe.
+    """
 
     async def start(kind: str, id: str, order: Order) -> bool:
+        recipe = f"{order.recipe} stand_in={order.stand_in}"
+        memo = {"family": order.family, "recipe": recipe}
+        begin = partial(client.start_workflow, kind, order, id=id, task_queue=WORKFLOWS, memo=memo)
         try:
-            await client.start_workflow(
-                kind, order, id=id, task_queue=WORKFLOWS, memo={"family": order.family}
-            )
+            await begin()
         except WorkflowAlreadyStartedError:
-            return False
+            queued = await client.get_workflow_handle(id).describe()
+            if await queued.memo_value("recipe", "") == recipe:
+                return False
+            await begin(id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING)
         return True
 
     starts = [start("Wheel", order.filename, order) for order in builds]
@@ -95,6 +104,8 @@ async def failure_of(client: Client, filename: str) -> str | None:
         try:
             await client.get_workflow_handle(filename).result()
         except WorkflowFailureError as error:
+            if isinstance(error.cause, TerminatedError) and await _was_replaced(client, filename):
+                continue
             return error.cause.message if isinstance(error.cause, ApplicationError) else "It was cancelled."
         except RPCError as error:
             if error.status not in (*_PASSING, RPCStatusCode.DEADLINE_EXCEEDED):
@@ -102,6 +113,12 @@ async def failure_of(client: Client, filename: str) -> str | None:
             await asyncio.sleep(1)
         else:
             return None
+
+
+async def _was_replaced(client: Client, filename: str) -> bool:
+    """Whether the wheel has a later run than the one that was terminated."""
+    latest = await client.get_workflow_handle(filename).describe()
+    return latest.status is not WorkflowExecutionStatus.TERMINATED
 
 
 async def cancel(client: Client, entries: Sequence[board.Waiting]) -> None:

@@ -14,9 +14,10 @@ from farm.catalog import Build
 from farm.cluster.messages import MAX_REASON, Failure, Task
 from farm.cluster.orders import build_of
 from farm.compiler import costs, shards
+from farm.compiler.cache.shared import SharedCache
 from farm.compiler.driver import FaultyKernel
+from farm.compiler.failure import read_log
 from farm.compiler.schedule import Progress
-from farm.compiler.shared import SharedCache
 from farm.errors import BadInput, FarmError, Faulty
 from farm.store import Store, Unavailable, board, open_store
 from farm.units import duration
@@ -46,12 +47,14 @@ def is_disk_full(text: str) -> bool:
 def _perform(
     task: Task, build: Build, store: Store, settings: pipeline.Settings, log: Path
 ) -> list[list[str]]:
+    """A survey gives its shards. A build gives one list: the targets that the gate found."""
     if task.step == "survey":
         return _survey(build, store, settings, log)
     if task.step == "shard":
         pipeline.compile_share(build, task.files, settings, log)
     elif task.step == "build":
-        pipeline.make_wheel(build, store, settings, log)
+        record = pipeline.make_wheel(build, store, settings, log)
+        return [list(record.proof.archs)] if record.proof else []
     else:
         pipeline.check_on_gpu(build, store)
     return []
@@ -67,7 +70,7 @@ def _survey(build: Build, store: Store, settings: pipeline.Settings, log: Path) 
 
 
 def _failed(error: Exception, store: Store | None, log: Path) -> Outcome:
-    text, kept = log.read_text(errors="replace") + f"{error}\n", None
+    text, kept = read_log(log) + f"{error}\n", None
     trouble: Trouble = "faulty" if isinstance(error, Faulty | BadInput) else "other"
     trouble = "store" if isinstance(error, Unavailable) else "disk" if is_disk_full(text) else trouble
     if store and trouble != "store":

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from temporalio.client import Client
 
 from farm.cluster import queue
+from farm.cluster.messages import for_gpu_checks
 from farm.cluster.orders import orders_for
 from farm.planning import Planned, require_no_refusals
 from farm.store import Store, board
@@ -29,7 +30,12 @@ async def submit(client: Client, store: Store, planned: Sequence[Planned], patie
     missing = [item.build for item in managed if item.status == "missing"]
     built = [item.build for item in managed if item.status == "built" and item.build.filename in untried]
     builds = orders_for(missing, store, patience)
-    checks = [order for order in orders_for(built, store, patience) if order.has_gpu_checks]
+    targets = {entry.filename: entry.archs for entry in ledger.entries()}
+    checks = [
+        for_gpu_checks(order, targets[order.filename])
+        for order in orders_for(built, store, patience)
+        if order.has_gpu_checks
+    ]
     for order, is_new in zip(builds, await queue.submit(client, builds, checks), strict=False):
         rows[order.filename] = _row(
             order.filename, "queued", f"It {'is' if is_new else 'was already'} in the queue."

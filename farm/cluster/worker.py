@@ -21,7 +21,8 @@ from farm.cluster import workflows
 from farm.cluster.activities import Activities
 from farm.cluster.messages import COMPILING, WORKFLOWS, gpu_queue
 from farm.combos import KNOWN_ARCHS, Arch, Archs
-from farm.compiler import capacity, objects
+from farm.compiler import capacity
+from farm.compiler.cache import location
 from farm.errors import Refused
 from farm.folders import cache_root
 from farm.store import Store, Unavailable, board
@@ -93,7 +94,10 @@ class FarmWorker:
         )
 
     def _task_workers(self) -> list[Worker]:
-        queues = {gpu_queue(arch): 1 for arch in archs_run_by(self._gpus)} | {COMPILING: self._slots}
+        exact = [f"{gpu}a" for gpu in self._gpus if gpu.has_exact_target]
+        queues = {gpu_queue(arch): 1 for arch in (*archs_run_by(self._gpus), *exact)} | {
+            COMPILING: self._slots
+        }
         return [
             Worker(
                 self._client,
@@ -129,7 +133,7 @@ class FarmWorker:
                 was_full.clear()
 
     def _short_of_disk(self) -> str | None:
-        for folder in (cache_root() / "work", cache_root(), objects.folder()):
+        for folder in (cache_root() / "work", cache_root(), location.folder()):
             free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
             if free < self._settings.least_disk_gb * _GB:
                 return f"it has less than {self._settings.least_disk_gb:g} GB of free disk"

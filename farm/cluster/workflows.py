@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +17,7 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from farm.cluster.messages import COMPILING, Failure, Order, Task, gpu_queue
+from farm.cluster.messages import COMPILING, Failure, Order, Task, for_gpu_checks, gpu_queue
 
 ATTEMPTS = 10
 _RETRY = RetryPolicy(timedelta(seconds=2), maximum_interval=timedelta(minutes=2), maximum_attempts=ATTEMPTS)
@@ -105,7 +106,7 @@ class Wheel:
         kernels = f"kernels {order.family}"
         try:
             if not (failure := await self._wait_for(kernels, order)):
-                await _step(Task(order, "build", "final build"))
+                targets = await _step(Task(order, "build", "final build"))
         except (FailureError, asyncio.CancelledError) as error:
             if not isinstance(error, ActivityError) or is_cancelled_exception(error):
                 await _tell(kernels, "leave", order.filename)
@@ -115,13 +116,16 @@ class Wheel:
         if failure:
             raise await _fail(order, failure)
         if order.has_gpu_checks:
-            await _start_apart("GpuCheck", order, f"gpu {order.filename}")
+            check = for_gpu_checks(order, targets[0] if targets else ())
+            await _start_apart("GpuCheck", check, f"gpu {order.filename}")
 
     async def _wait_for(self, kernels: str, order: Order) -> Failure | None:
         while not self._answers:
             if await _start_apart("Kernels", [order], kernels) or await _tell(kernels, "join", order):
                 with suppress(asyncio.TimeoutError):  # somebody may have terminated it
                     await workflow.wait_condition(lambda: bool(self._answers), timeout=_ASK_AGAIN)
+            # This run may have replaced one of another recipe, whose failure is not ours.
+            self._answers = [each for each in self._answers if not each or each.recipe in ("", order.recipe)]
         return self._answers[0]
 
 
@@ -150,7 +154,8 @@ class Kernels:
 
     async def _serve(self, first: Order) -> None:
         def alike() -> list[str]:
-            return [name for name, order in self._waiting.items() if order.trim == first.trim]
+            same = (first.recipe, first.trim)
+            return [name for name, order in self._waiting.items() if (order.recipe, order.trim) == same]
 
         filling = asyncio.create_task(self._fill(first))
         await workflow.wait_condition(lambda: filling.done() or not alike())
@@ -173,7 +178,7 @@ class Kernels:
                 running.append(asyncio.create_task(_step(task)))
             await asyncio.gather(*running)
         except ActivityError as error:
-            return _explain(error)
+            return replace(_explain(error), recipe=order.recipe)
         finally:
             for shard in running:
                 shard.cancel()

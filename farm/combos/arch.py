@@ -56,6 +56,11 @@ class Arch:
         """As `TORCH_CUDA_ARCH_LIST` spells it."""
         return f"{self.number // 10}.{self.number % 10}"
 
+    @property
+    def has_exact_target(self) -> bool:
+        """Whether nvcc can also compile for it as `sm90a`."""
+        return self.family == "sm" and self.number >= 90
+
     def runs_on(self, gpu: "Arch") -> bool:
         """NVIDIA's machine code also runs on later GPUs of the same major. AMD's does not."""
         if self.family == gpu.family == "sm":
@@ -80,9 +85,22 @@ def parse_archs(text: str) -> Archs:
     return tuple(sorted({Arch.parse(part) for part in parts}))
 
 
-def unserved(gpus: Iterable[Arch], code: Collection[Arch]) -> Archs:
-    """The GPUs on which none of this code runs."""
-    return tuple(gpu for gpu in gpus if not any(arch.runs_on(gpu) for arch in code))
+def unserved(gpus: Iterable[Arch], code: Collection[Arch], exact: Collection[Arch] = ()) -> Archs:
+    """The GPUs on which none of this code runs. Code for an `exact` architecture runs on no later one."""
+
+    def serves(arch: Arch, gpu: Arch) -> bool:
+        return arch == gpu if arch in exact else arch.runs_on(gpu)
+
+    return tuple(gpu for gpu in gpus if not any(serves(arch, gpu) for arch in code))
+
+
+def exact_archs(targets: Iterable[str]) -> Archs:
+    """Those with code such as `sm100a`, which uses instructions that the next GPU, sm103, lacks.
+
+    One such file ties the whole wheel to that architecture, whatever its other files were compiled for.
+    """
+    found = (re.fullmatch(r"sm(\d{2,3})a", target) for target in targets)
+    return tuple(sorted({Arch("sm", int(match[1])) for match in found if match}))
 
 
 def join_archs(archs: Archs, separator: str = "") -> str:

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from farm.combos.arch import KNOWN_ARCHS, Archs, unserved
+from farm.combos.arch import KNOWN_ARCHS, Archs, exact_archs, unserved
 from farm.combos.facts import TORCH_BUILDS
 from farm.combos.tag import Tag
 from farm.combos.versions import Minor, Runtime
@@ -39,7 +39,7 @@ class Channel:
         return (
             tag is not None
             and (tag.torch, tag.runtime, tag.variant) == (self.torch, self.runtime, self.variant)
-            and not unserved(self.gpus, tag.archs)
+            and not unserved(self.gpus, tag.archs, tag.exact)
         )
 
     def __str__(self) -> str:
@@ -56,13 +56,16 @@ def channels_of(tag: Tag) -> set[Channel]:
 
 
 @lru_cache(maxsize=16384)
-def long_tag(version: str, requires_dist: tuple[str, ...]) -> Tag | None:
-    """The tag in a wheel's version, if it has one of ours. A short tag gains the torch that it requires."""
+def long_tag(version: str, requires_dist: tuple[str, ...], targets: tuple[str, ...] = ()) -> Tag | None:
+    """The tag in a wheel's version, if it has one of ours. A short tag gains the torch that it requires.
+
+    `targets` are those that the gate found in the wheel.
+    """
     try:
         tag = Tag.parse(Version(version).local or "")
     except BadInput:
         return None
-    return tag if tag.torch else replace(tag, torch=required_torch(requires_dist))
+    return replace(tag, torch=tag.torch or required_torch(requires_dist), exact=exact_archs(targets))
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.tags import Tag as Compatibility
 from packaging.version import Version
 
-from farm.combos.arch import Archs, parse_archs
+from farm.combos.arch import Archs, exact_archs, parse_archs
 from farm.combos.channel import required_torch
 from farm.combos.facts import TORCH_BUILDS
 from farm.combos.tag import Tag
@@ -32,6 +32,8 @@ class Claims:
     platforms: frozenset[Compatibility] = frozenset()
     is_ours: bool = False
     """Whether it is a tag of our scheme, which promises more than it spells out."""
+    exact: Archs = ()
+    """Those of `archs` whose code runs on no later GPU."""
 
     @classmethod
     def of(cls, version: Version, requirements: Iterable[Requirement] = ()) -> "Claims":
@@ -68,11 +70,12 @@ def _foreign(local: str) -> Claims:
     major = re.search(r"(?<![a-z])cu(1\d)(?!\d)", local)
     torch = re.search(r"(?:torch|(?<![a-z])pt)([12])(?:\.(\d\d?)|(\d|1\d)(?!\d))", local)
     abi = re.search(r"cxx11\.?abi\.?(true|false)", local)
-    archs = re.findall(r"(?<![a-z])(sm(?:[3-9]|1\d)\d|gfx[1-9][0-9a-f]{2,3})(?!\d)", local)
+    archs = re.findall(r"(?:(?<![a-z])|(?<=\d[af]))(sm(?:[3-9]|1\d)\da?|gfx[1-9][0-9a-f]{2,3})(?!\d)", local)
     return Claims(
         runtime=Runtime.parse(runtime[1]) if runtime else None,
         cuda_major=int(major[1]) if major else None,
         torch=Minor(int(torch[1]), int(torch[2] or torch[3])) if torch else None,
         cxx11_abi=abi[1] == "true" if abi else None,
         archs=parse_archs("+".join(archs)) if archs else (),
+        exact=exact_archs(archs),
     )

@@ -36,12 +36,13 @@ def misfits(wheel: Claims, machine: Machine) -> list[Misfit]:
     The driver is not among them: a wheel has torch's CUDA, so `old_driver` speaks for all.
     """
     found = [*_platform(wheel, machine), *_torch(wheel, machine), *runtime_misfits(wheel, machine)]
-    lacking = unserved(machine.archs, wheel.archs)
+    lacking = unserved(machine.archs, wheel.archs, wheel.exact)
     # A wheel for another maker's platform is, of course, for other GPUs too.
     if wheel.archs and lacking and not any(misfit.axis == "platform" for misfit in found):
         gap = min(abs(arch.number - lacking[0].number) for arch in wheel.archs)
         cause = f"that code does not run on this machine's {join_archs(lacking, ' and ')}"
-        found.append(Misfit("gpu", join_archs(wheel.archs, "+"), cause, gap))
+        code = "+".join(f"{arch}a" if arch in wheel.exact else str(arch) for arch in wheel.archs)
+        found.append(Misfit("gpu", code, cause, gap))
     return sorted(found, key=lambda misfit: AXES.index(misfit.axis))
 
 

@@ -25,6 +25,8 @@ class Tag:
     archs: Archs
     torch: Minor | None = None
     variant: str | None = None
+    exact: Archs = ()
+    """See `exact_archs`. A wheel's record tells these, and its name does not."""
 
     @classmethod
     def parse(cls, text: str) -> "Tag":

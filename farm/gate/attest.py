@@ -16,6 +16,7 @@ from farm.folders import file_digest
 from farm.store import Origin
 from farm.store.inspection import inspect
 from farm.store.record import now
+from farm.system import signing
 from farm.toolchain import network
 from farm.toolchain.parts import Part, purl
 
@@ -31,6 +32,8 @@ class Making:
     origin: Origin
     parts: Sequence[Part]
     started: str
+    is_signed: bool = True
+    """Whether to use the publisher's key, if there is one. Nobody vouches for an untrusted recipe."""
 
     def attachments(self, wheel: Path) -> dict[str, bytes]:
         name, sha256 = WheelName.parse(wheel.name), file_digest(wheel)
@@ -38,7 +41,8 @@ class Making:
             "provenance": self._provenance(name, sha256),
             "sbom": self._sbom(name, sha256, inspect(wheel).fields.get("requires_dist", [])),
         }
-        return {kind: json.dumps(document, indent=1).encode() for kind, document in documents.items()}
+        unsigned = {kind: _encode(document) for kind, document in documents.items()}
+        return signing.with_signature(unsigned) if self.is_signed else unsigned
 
     def _inputs(self, name: WheelName) -> list[Json]:
         """The source and its patches. A companion's source is upstream's own wheel."""
@@ -83,12 +87,7 @@ class Making:
             "builder": {"id": "urn:wheelfarm:builder", "version": {"wheelfarm": version("wheelfarm")}},
             "metadata": {"startedOn": self.started, "finishedOn": now()},
         }
-        return {
-            "_type": "https://in-toto.io/Statement/v1",
-            "subject": [{"name": str(name), "digest": {"sha256": sha256}}],
-            "predicateType": "https://slsa.dev/provenance/v1",
-            "predicate": {"buildDefinition": definition, "runDetails": details},
-        }
+        return _statement(str(name), sha256, definition, details)
 
     def _sbom(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
         own = purl("pypi", name.name, name.full_version)
@@ -120,6 +119,29 @@ class Making:
             "components": [*inside, *needed, *tools],
             "dependencies": [{"ref": own, "dependsOn": [each["bom-ref"] for each in (*inside, *needed)]}],
         }
+
+
+def attachments_of_added(wheel: Path, evidence: str) -> dict[str, bytes]:
+    """For a wheel that was built elsewhere. A publisher with a key signs that it has added this file."""
+    if not signing.key_file():
+        return {}
+    definition = {"buildType": "urn:wheelfarm:publish:1", "externalParameters": {"evidence": evidence}}
+    details = {"builder": {"id": "urn:wheelfarm:publisher"}, "metadata": {"finishedOn": now()}}
+    statement = _statement(wheel.name, file_digest(wheel), definition, details)
+    return signing.with_signature({"provenance": _encode(statement)})
+
+
+def _statement(filename: str, sha256: str, definition: Json, details: Json) -> Json:
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [{"name": filename, "digest": {"sha256": sha256}}],
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {"buildDefinition": definition, "runDetails": details},
+    }
+
+
+def _encode(document: Json) -> bytes:
+    return json.dumps(document, indent=1).encode()
 
 
 def _component(kind: str, name: str, reference: str, digests: dict[str, str]) -> Json:

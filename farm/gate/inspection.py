@@ -7,11 +7,13 @@ from collections.abc import Callable
 from fnmatch import fnmatch
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from farm import process
-from farm.binaries.device_code import device_code as read_device_code
-from farm.combos import Arch, unserved
+from farm.binaries.device_code import Code, strict_device_code
+from farm.binaries.elf import DamagedLibrary
+from farm.combos import Arch
 from farm.combos.tag import manylinux_of
 from farm.gate import contents
 from farm.gate.finish import LICENCE_NAMES
@@ -19,6 +21,7 @@ from farm.gate.subject import Subject
 from farm.store.proof import Finding
 
 _LIBRARIES = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))
+_LISTING_LIMIT = 600
 _WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES["amd"]
 
 
@@ -49,6 +52,7 @@ def identity(subject: Subject) -> str:
     pinned = any(clause.operator.startswith("==") for specifier in on_torch for clause in specifier)
     if not (pinned and subject.required_torch) or name.tag.torch not in (None, subject.required_torch):
         raise Flaw(f"METADATA must require torch=={name.tag.torch or 'X.Y'}.*, and does not.")
+    require_named_requirements(subject)
     return f"{name.pin}, requiring torch {subject.required_torch}"
 
 
@@ -89,10 +93,21 @@ def bundled(subject: Subject) -> str:
     return "no library of torch's, NVIDIA's or AMD's"
 
 
+def require_named_requirements(subject: Subject) -> None:
+    """An installer fetches whatever an address names, be it a file of the builder's or of the user's."""
+    declared = {str(Requirement(line)) for line in subject.release.requires} if subject.release else set()
+    for requirement in subject.all_requirements:
+        if requirement.url and str(requirement) not in declared:
+            raise Flaw(
+                f"It requires {requirement.name} from an address that its recipe does not give. "
+                f"Name {requirement.name} in the recipe's `requires`, which replaces upstream's line."
+            )
+
+
 def search_paths(subject: Subject) -> str:
     for binary in subject.binaries:
         if fixed := [entry for entry in binary.search_path if not contents.is_relocatable(entry)]:
-            raise Flaw(f"{binary.path.name} has {':'.join(fixed)!r} in its RPATH.")
+            raise Flaw(f"{subject.path_of(binary)} has {':'.join(fixed)!r} in its RPATH.")
     return "no build path"
 
 
@@ -129,18 +144,27 @@ def _numbers(symbol_version: str) -> list[int]:
 
 
 def device_code(subject: Subject, cuobjdump: Callable[[], Path]) -> dict[str, set[str]]:
-    """The targets in each binary: `sm90`, `sm90a`, `ptx90` or `gfx90a`."""
-    found = {}
+    """The targets in each binary, by its path in the wheel: `sm90`, `sm90a`, `ptx90` or `gfx90a`."""
+    found: dict[str, set[str]] = {}
     for binary in subject.binaries:
+        path = subject.path_of(binary)
+        try:
+            codes = strict_device_code(binary)
+        except DamagedLibrary as error:
+            raise Flaw(f"{path} is damaged: {error}.") from None
         if binary.section(".hip_fatbin"):
-            found[binary.path.name] = {str(code) for code in read_device_code(binary)}
-        if not (binary.section(".nv_fatbin") or binary.section("__nv_relfatbin")):
-            continue
-        command: process.Command = [cuobjdump(), "--list-elf", "--list-ptx", "--all-fatbin", binary.path]
-        listing = process.run(command, env=process.clean_environment()).output
-        targets = re.findall(r"^(ELF|PTX) file .*\.sm_(\d+[af]?)\.(?:cubin|ptx)$", listing, re.MULTILINE)
-        found[binary.path.name] = {("sm" if kind == "ELF" else "ptx") + target for kind, target in targets}
+            found[path] = {str(code) for code in codes if code.arch.kind == "rocm"}
+        if binary.section(".nv_fatbin") or binary.section("__nv_relfatbin"):
+            found[path] = found.get(path, set()) | _nvidia_targets(binary.path, cuobjdump())
     return found
+
+
+def _nvidia_targets(binary: Path, cuobjdump: Path) -> set[str]:
+    """By NVIDIA's own tool, which knows the suffixes of every CUDA release."""
+    command: process.Command = [cuobjdump, "--list-elf", "--list-ptx", "--all-fatbin", binary]
+    listing = process.run(command, env=process.clean_environment(), timeout=_LISTING_LIMIT).output
+    targets = re.findall(r"^(ELF|PTX) file .*\.sm_(\d+[af]?)\.(?:cubin|ptx)$", listing, re.MULTILINE)
+    return {("sm" if kind == "ELF" else "ptx") + target for kind, target in targets}
 
 
 def architectures(subject: Subject, found: dict[str, set[str]]) -> str:
@@ -163,8 +187,9 @@ def architectures(subject: Subject, found: dict[str, set[str]]) -> str:
 def coverage(companion: Subject, found: dict[str, set[str]]) -> str:
     """Upstream built it for many GPUs. Those of the tag must be among them."""
     for binary, targets in found.items():
-        built = [Arch.parse(target) for target in targets if not target.startswith("ptx")]
-        if missing := unserved(companion.name.tag.archs, built):
-            raise Flaw(f"{binary} holds no code for {missing[0]}.")
+        built = [Code.parse(target) for target in targets if not target.startswith("ptx")]
+        for arch in companion.name.tag.archs:
+            if not any(code.runs_on(arch) for code in built):
+                raise Flaw(f"{binary} holds no code for {arch}.")
     held = ", ".join(sorted({target for targets in found.values() for target in targets}))
     return f"upstream's own binaries, for {held}" if held else "no device code"

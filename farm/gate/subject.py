@@ -46,14 +46,20 @@ class Subject:
     def binaries(self) -> list[Library]:
         return contents.binaries(self.tree)
 
+    def path_of(self, binary: Library) -> str:
+        return str(binary.path.relative_to(self.tree))
+
+    @cached_property
+    def all_requirements(self) -> list[Requirement]:
+        try:
+            return [Requirement(line) for line in self.metadata.get_all("Requires-Dist", [])]
+        except InvalidRequirement as error:
+            raise BadInput(f"{self.wheel.name} has a requirement that cannot be read: {error}") from None
+
     @cached_property
     def requirements(self) -> list[Requirement]:
         """Those of extras are left out."""
-        try:
-            found = [Requirement(line) for line in self.metadata.get_all("Requires-Dist", [])]
-        except InvalidRequirement as error:
-            raise BadInput(f"{self.wheel.name} has a requirement that cannot be read: {error}") from None
-        return [each for each in found if "extra" not in str(each.marker or "")]
+        return [each for each in self.all_requirements if "extra" not in str(each.marker or "")]
 
     def requirements_beyond(self, provided: Collection[str]) -> list[str]:
         return [str(each) for each in self.requirements if canonicalize_name(each.name) not in provided]

@@ -5,17 +5,17 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 from farm import process
 from farm.catalog.model import Assertion
-from farm.combos import Arch, unserved
+from farm.combos import Arch, Archs, unserved
 from farm.errors import FarmError
-from farm.gate.inspection import Flaw, finding
+from farm.gate.inspection import Flaw, finding, require_named_requirements
 from farm.gate.subject import Subject
 from farm.store.proof import Finding
+from farm.system import boundary
 from farm.toolchain import sandbox
 from farm.toolchain.environments import Environment
 from farm.toolchain.probe import probe
@@ -23,6 +23,7 @@ from farm.toolchain.provision import Venue, with_system_libraries
 from farm.toolchain.sandbox import Sandbox
 
 _IMPORT_LIMIT, _CHECKS_LIMIT = 600, 3600
+_MAX_REPORT_BYTES = 64 * 1024**2
 _DRIVER = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _IMPORT = """
 import importlib, json, os, sys
@@ -48,10 +49,20 @@ def run(
     checks: Sequence[Path],
     requires: Sequence[str] = (),
     assertions: Sequence[Assertion] = (),
+    exact: Archs = (),
 ) -> tuple[list[Finding], Arch | None]:
-    """Import wheels of one combination side by side, then run any GPU checks. Also gives the GPU."""
+    """Import wheels of one combination side by side, then run any GPU checks. Also gives the GPU.
+
+    `exact` are the architectures whose code runs on no later GPU.
+    """
     wheels, combination = [*subjects, *companions], subjects[0].combination
     assert combination
+    try:
+        # The requirements are installed next, and the installer runs outside the sandbox.
+        for each in wheels:
+            require_named_requirements(each)
+    except Flaw as flaw:
+        return [Finding(check="imports", passed=False, detail=f"Not tried. {flaw}")], None
     provided = {"torch", *(each.name.name for each in wheels)}
     needs = [need for each in wheels for need in each.requirements_beyond(provided)]
     needs += [*requires, *(["pytest"] if checks else [])]
@@ -65,7 +76,7 @@ def run(
     imported = finding("imports", lambda: imports(subjects, stubbed, site, box, assertions))
     if not (checks and imported.passed):
         return [imported], None
-    number, gpu = gpu_for(subjects, environment, box)
+    number, gpu = gpu_for(subjects, environment, box, exact)
     return [imported, finding("gpu", lambda: gpu_checks(environment, site, checks, number, box))], gpu
 
 
@@ -85,10 +96,9 @@ def _variables(environment: Environment, site: Path, keep: Sequence[str] = ()) -
     return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), variables.get("PYTHONPATH")]))}
 
 
-def _confined(environment: Environment, box: Sandbox, command: process.Command, cwd: Path) -> process.Command:
+def _showing(environment: Environment, box: Sandbox) -> Sandbox:
     driver = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    shown = [*environment.folders, *(Path(each) for each in driver if each.startswith("/"))]
-    return box.showing(shown).around(command, cwd, [cwd], gpus=True)
+    return box.showing([*environment.folders, *(Path(each) for each in driver if each.startswith("/"))])
 
 
 def imports(
@@ -106,8 +116,9 @@ def imports(
     links_torch = any(subject.links_torch for subject in subjects)
     request = json.dumps([str(site), ["torch"] if links_torch else [], modules, assertions])
     command: process.Command = [environment.python, "-c", _IMPORT, request]
-    command = _confined(environment, box, command, site)
-    finished = process.run(command, cwd=site, env=_variables(environment, site), timeout=_IMPORT_LIMIT)
+    finished = _showing(environment, box).run(
+        command, site, [site], env=_variables(environment, site), gpus=True, timeout=_IMPORT_LIMIT
+    )
     under = f"under torch {environment.facts.machine.torch}" if links_torch else "without torch"
     steps = re.findall(r"(?m)^step: (.*)$", finished.output) or ["Python does not start"]
     if finished.status == 0 and steps[-1] == "done":
@@ -119,13 +130,21 @@ def imports(
     raise Flaw(f"{steps[-1].rstrip('.')} {under}: {crash if signal > 0 else finished.tail(1)}")
 
 
-def gpu_for(subjects: Sequence[Subject], environment: Environment, box: Sandbox) -> tuple[int, Arch]:
+def gpu_for(
+    subjects: Sequence[Subject], environment: Environment, box: Sandbox, exact: Archs = ()
+) -> tuple[int, Arch]:
     """The number and kind of a GPU that can run the wheels."""
     variables = process.clean_environment(keep=_DRIVER) | environment.variables
-    machine = probe(environment.python, variables, partial(_confined, environment, box)).machine
+    box = _showing(environment, box)
+
+    def confine(command: process.Command, cwd: Path) -> process.Command:
+        return box.around(command, cwd, [cwd], gpus=True, env=variables)
+
+    # As in `Sandbox.run`, the variables are for the Python inside, and not for bubblewrap.
+    machine = probe(environment.python, {} if box.program else variables, confine).machine
     gpus = [Arch.parse(gpu) for gpu in machine.gpus]
     for number, gpu in enumerate(gpus):
-        if not any(unserved([gpu], each.name.tag.archs) for each in subjects):
+        if not any(unserved([gpu], each.name.tag.archs, exact) for each in subjects):
             return number, gpu
     has = f"has only {', '.join(map(str, sorted(set(gpus))))}" if gpus else "has no GPU that torch can use"
     raise FarmError(f"The GPU checks of {subjects[0].name.label} cannot run: this machine {has}.")
@@ -136,7 +155,7 @@ def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], numb
     folder.mkdir()
     (folder / "pytest.ini").write_text("[pytest]\n")
     for file in files:
-        shutil.copy(file, folder)
+        boundary.copy_file(file, file.parent, folder / file.name)
     variables = _variables(environment, site, _DRIVER)
     visible = variables.get("CUDA_VISIBLE_DEVICES")
     variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[number] if visible else str(number)
@@ -149,11 +168,15 @@ def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], numb
         "--tb=short",
         "--junitxml=report.xml",
     ]
-    command = _confined(environment, box.showing([site]), command, folder)
-    finished = process.run(command, cwd=folder, env=variables, timeout=_CHECKS_LIMIT)
+    box = _showing(environment, box).showing([site])
+    finished = box.run(command, folder, [folder], env=variables, gpus=True, timeout=_CHECKS_LIMIT)
     if finished.status != 0:
         raise Flaw(f"The GPU checks fail:\n{finished.tail(30)}")
-    cases = ElementTree.parse(folder / "report.xml").findall(".//testcase")
+    try:
+        report = boundary.read_file(folder / "report.xml", folder, _MAX_REPORT_BYTES)
+        cases = ElementTree.fromstring(report).findall(".//testcase")
+    except (OSError, ElementTree.ParseError, boundary.UnsafeFile):
+        raise Flaw("The GPU checks ended without a report, so nothing shows that they ran.") from None
     skipped = sum(case.find("skipped") is not None for case in cases)
     if skipped == len(cases):
         raise Flaw("Every GPU check was skipped, which proves nothing.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.catalog import Recipe, Release
 from farm.combos import Arch, WheelName
+from farm.combos.arch import exact_archs
 from farm.errors import BadInput
 from farm.folders import work_folder
 from farm.gate import inspection, trial
@@ -17,6 +18,7 @@ from farm.toolchain import tools
 from farm.toolchain.provision import Venue
 
 _MANAGED = Venue()
+_Code = dict[str, set[str]]
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,18 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
     with work_folder() as work:
         subject = Subject.unpack(wheel, work / "tree", _release(recipe, name))
         companions = [Subject.unpack(file, work / file.stem, None) for file in _beside(subject)]
-        code = inspection.device_code(subject, cuobjdump)
-        findings, ran_on = list(_inspect(subject, code)), None
-        findings += [
-            finding(each.name.name, partial(_inspect_companion, each, cuobjdump)) for each in companions
-        ]
+        code: _Code = {}
+        findings, ran_on = list(_inspect(subject, cuobjdump, code)), None
+        targets = set().union(*code.values())
+        for companion in companions:
+            findings.append(
+                finding(companion.name.name, partial(_inspect_companion, companion, cuobjdump, targets))
+            )
         if subject.combination:
             checks = recipe.gpu_checks if gpu and recipe and all(each.passed for each in findings) else []
-            tried, ran_on = trial.run([subject], companions, venue, work, checks)
+            tried, ran_on = trial.run([subject], companions, venue, work, checks, exact=exact_archs(targets))
             findings += tried
-        archs = tuple(sorted({target for targets in code.values() for target in targets}))
-        proof = Proof(findings=tuple(findings), modules=subject.modules, archs=archs)
+        proof = Proof(findings=tuple(findings), modules=subject.modules, archs=tuple(sorted(targets)))
         return Verdict(proof, tuple(each.wheel for each in companions), ran_on)
 
 
@@ -67,10 +70,14 @@ def _beside(subject: Subject) -> list[Path]:
     return files
 
 
-def _inspect_companion(companion: Subject, cuobjdump: Callable[[], Path]) -> str:
+def _inspect_companion(companion: Subject, cuobjdump: Callable[[], Path], targets: set[str]) -> str:
+    """A wheel runs only where its companions do, so their code such as `sm100a` is added to its `targets`."""
     for check in (inspection.identity, inspection.record, inspection.licence, inspection.bundled):
         check(companion)
-    return inspection.coverage(companion, inspection.device_code(companion, cuobjdump))
+    code = inspection.device_code(companion, cuobjdump)
+    exact = exact_archs(set().union(*code.values()))
+    targets.update(f"{arch}a" for arch in exact if arch in companion.name.tag.archs)
+    return inspection.coverage(companion, code)
 
 
 def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
@@ -81,11 +88,17 @@ def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
     )
 
 
-def _inspect(subject: Subject, code: dict[str, set[str]]) -> Iterator[Finding]:
+def _inspect(subject: Subject, cuobjdump: Callable[[], Path], code: _Code) -> Iterator[Finding]:
+    """It also fills `code`."""
+
+    def architectures() -> str:
+        code.update(inspection.device_code(subject, cuobjdump))
+        return inspection.architectures(subject, code)
+
     yield finding("identity", lambda: inspection.identity(subject))
     yield finding("record", lambda: inspection.record(subject))
     yield finding("licence", lambda: inspection.licence(subject))
-    yield finding("architectures", lambda: inspection.architectures(subject, code))
+    yield finding("architectures", architectures)
     yield finding("platform", lambda: inspection.platform(subject))
     yield finding("bundled", lambda: inspection.bundled(subject))
     yield finding("rpath", lambda: inspection.search_paths(subject))

@@ -26,7 +26,8 @@ def summary(planned: Sequence[Planned]) -> str:
         lines += [f"Estimated CPU time: {cached} with shared kernels, {cold} without.", ""]
         lines += ["| wheel | CPU time | note |", "| --- | --- | --- |", *rows[:_ROWS]]
         lines += ["", f"And {len(rows) - _ROWS} more."] * (len(rows) > _ROWS)
-    for status, title in (("refused", "Refused"), ("stale", "Published, but changed")):
+    titles = {"refused": "Refused", "stale": "Published, but changed", "yanked": "Yanked"}
+    for status, title in titles.items():
         if items := [item for item in planned if item.status == status]:
             lines += [
                 "",

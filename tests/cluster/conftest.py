@@ -48,12 +48,26 @@ class Rig:
 
 
 class Blocker:
-    """A header that holds its compiler up until it is released."""
+    """A FIFO that holds a build up until it is released."""
 
-    def __init__(self, recipe, folder):
+    def __init__(self, folder):
         self.path = folder / "blocker.h"
         os.mkfifo(self.path)
-        edit(recipe / "source/two.cu", "__global__", f'#include "{self.path}"\n__global__')
+
+    @classmethod
+    def as_header(cls, recipe, folder):
+        """The compiler waits. Its object is not cached, since the header changes under it."""
+        blocker = cls(folder)
+        edit(recipe / "source/two.cu", "__global__", f'#include "{blocker.path}"\n__global__')
+        return blocker
+
+    @classmethod
+    def after_the_compile(cls, recipe, folder):
+        """The script waits, once it has a real object of two.cu."""
+        blocker = cls(folder)
+        wait = f"b'launch_two' in open('two.o', 'rb').read() and open('{blocker.path}').read()"
+        edit(recipe / "source/setup.py", "super().build", f"{wait}\n        super().build")
+        return blocker
 
     def wait_for_compiler(self):
         self.writer = self.path.open("w")
@@ -90,4 +104,4 @@ def recipe(tmp_path):
 
 @pytest.fixture
 def blocker(recipe, tmp_path):
-    return Blocker(recipe, tmp_path)
+    return Blocker.as_header(recipe, tmp_path)

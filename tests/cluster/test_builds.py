@@ -9,8 +9,10 @@ import httpx
 import psutil
 import pytest
 
+from farm.catalog import expand, load_recipe
 from farm.cluster.services import free_port
 from farm.store import board
+from tests.cluster.conftest import Blocker
 from tests.store.servers import nginx
 from tests.support import (
     TINY,
@@ -29,7 +31,8 @@ def steps(worker):
     return re.findall(r"\.whl: (.*) started", worker.log.read_text())
 
 
-def test_two_workers_split_the_kernels_and_two_wheels_share_them(rig, recipe, blocker):
+def test_two_workers_split_the_kernels_and_two_wheels_share_them(rig, recipe, tmp_path):
+    blocker = Blocker.after_the_compile(recipe, tmp_path)
     workers = [rig.worker("first"), rig.worker("second")]
     rows = rig.submit(recipe, "--python", "3.10,3.12")
     blocker.wait_for_compiler()
@@ -60,6 +63,48 @@ def test_submitting_twice_builds_once(rig, recipe):
     worker = rig.worker("late")
     rig.published(first["filename"])
     assert steps(worker).count("final build") == 1
+
+
+def test_a_corrected_recipe_takes_the_place_of_the_one_in_the_queue(rig, recipe):
+    edit(recipe / "source/two.cu", "= 2", "= oops")
+    rig.submit(recipe)
+    edit(recipe / "source/two.cu", "= oops", "= 2")
+    (row,) = rig.submit(recipe)
+    rig.worker("late")
+    assert rig.published(row["filename"]).origin.source_digest == expand(load_recipe(recipe))[0].source_digest
+
+
+def test_a_corrected_recipe_stops_the_build_of_the_old_one_and_whoever_waits_gets_the_new(
+    rig, recipe, blocker
+):
+    rig.worker("only")
+    with running([*WHEELFARM, "submit", recipe, "--wait"]) as first:
+        blocker.wait_for_compiler()
+        edit(recipe / "source/two.cu", f'#include "{blocker.path}"', "")
+        (row,) = rig.submit(recipe, "--wait")
+        assert first.wait() == 0
+    assert rig.published(row["filename"]).origin.source_digest == expand(load_recipe(recipe))[0].source_digest
+
+
+def test_submit_uploads_no_file_from_outside_the_recipe_and_keeps_the_links_inside(rig, recipe, tmp_path):
+    (tmp_path / "private").write_text("hunter2")
+    (recipe / "notes").symlink_to(tmp_path / "private")
+    assert "the link notes points outside" in wheelfarm("submit", recipe, status=2).stderr
+    (recipe / "notes").unlink()
+    (recipe / "source/two.cu").rename(recipe / "source/other.cu")
+    (recipe / "source/two.cu").symlink_to("other.cu")
+    rig.worker("only")
+    (row,) = rig.submit(recipe, "--wait")
+    assert rig.published(row["filename"]).origin.source_digest == expand(load_recipe(recipe))[0].source_digest
+
+
+def test_the_checks_of_code_for_100a_wait_for_that_very_gpu(rig, recipe):
+    (recipe / "test_plain.py").write_text("def test_it():\n    import plain\n    assert plain\n")
+    edit(recipe / "source/setup.py", '"-c",', '"-gencode=arch=compute_100a,code=sm_100a", "-c",')
+    later, _ = rig.worker("later", "--gpus=sm103"), rig.submit(recipe, "--arch", "sm100", "--wait")
+    exact = rig.worker("exact", "--no-compile", "--gpus=sm100")
+    eventually(lambda: "GPU checks" in steps(exact))
+    assert "GPU checks" not in steps(later)
 
 
 def test_a_compile_error_is_not_retried_stops_no_other_and_shows_with_its_log(rig, recipe, tmp_path):

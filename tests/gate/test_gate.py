@@ -15,6 +15,7 @@ from farm.gate.finish import finish, pack
 from farm.gate.inspection import Flaw
 from farm.gate.verify import verify
 from farm.toolchain import managed, sandbox
+from tests.store.wheels import make_wheel
 from tests.support import TINY, edit, wheelfarm, wheelfarm_json
 
 
@@ -68,11 +69,12 @@ def test_the_wrong_architecture_is_refused_and_not_published(tiny_wheel, tiny_sm
     assert not (tmp_path / "store").exists()
 
 
-def nvcc(toolchain, tree, *gencodes):
+def nvcc(toolchain, tree, *gencodes, name="extra.so"):
+    (tree / name).parent.mkdir(exist_ok=True)
     (source := tree.with_name("extra.cu")).write_text("__global__ void k(int* p) { *p = 1; }\n")
     compilers = toolchain.compilers
     command = [compilers.nvcc, "-ccbin", compilers.cxx, "-shared", "-Xcompiler", "-fPIC", "-cudart", "none"]
-    subprocess.run([*command, *gencodes, source, "-o", tree / "extra.so"], check=True)
+    subprocess.run([*command, *gencodes, source, "-o", tree / name], check=True)
 
 
 def test_ptx_is_refused(toolchain, tree, failures):
@@ -83,6 +85,27 @@ def test_ptx_is_refused(toolchain, tree, failures):
 def test_an_architecture_too_many_is_refused(toolchain, tree, failures):
     nvcc(toolchain, tree, *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)))
     assert "sm80 and sm90, but the tag says sm90" in failures()["architectures"]
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("a", "b"), ("b", "a")])
+def test_binaries_of_one_name_are_each_seen(toolchain, tree, failures, wrong, right):
+    nvcc(toolchain, tree, "-gencode=arch=compute_100,code=sm_100", name=f"{wrong}/libk.so")
+    nvcc(toolchain, tree, "-gencode=arch=compute_90,code=sm_90", name=f"{right}/libk.so")
+    assert f"{wrong}/libk.so holds code for sm100" in failures()["architectures"]
+
+
+def test_damaged_gpu_code_is_refused(tree, failures):
+    content, magic = library(tree).read_bytes(), (0xBA55ED50).to_bytes(4, "little")
+    library(tree).write_bytes(b"oops".join(content.rsplit(magic, 1)))
+    assert "is damaged" in failures()["architectures"]
+
+
+def test_a_requirement_with_an_address_is_refused_and_not_fetched(tree, failures, tmp_path):
+    helper = make_wheel(tmp_path, "helper", "1.0", compatibility="py3-none-any", requires=())
+    edit(metadata(tree), "Requires-Dist:", f"Requires-Dist: helper @ {helper.as_uri()}\nRequires-Dist:")
+    found = failures()
+    assert "requires helper from an address" in found["identity"]
+    assert found["imports"].startswith("Not tried.")
 
 
 def test_a_version_without_the_tag_a_missing_licence_and_a_build_path_are_each_refused(tree, failures):

@@ -1,0 +1,33 @@
+"""Check that every wheel of a store is the file that its publisher signed."""
+
+import hashlib
+from collections.abc import Iterator
+
+from farm.store import layout
+from farm.store.record import Record
+from farm.store.store import Store
+from farm.system import signing
+
+
+def signature_problems(store: Store, keys: signing.PublicKeys) -> Iterator[str]:
+    """Each record is held to its signature. `audit` holds the wheel's bytes to the record."""
+    records, _ = store.all_records()
+    for record in records:
+        try:
+            provenance = keys.verify(_envelope(store, record), record.filename, record.sha256)
+        except signing.NotSigned as problem:
+            yield str(problem)
+            continue
+        if record.attachments.get("provenance") != hashlib.sha256(provenance).hexdigest():
+            yield f"The provenance of {record.filename} was altered: it is not the one that was signed."
+
+
+def _envelope(store: Store, record: Record) -> bytes | None:
+    if not (sha256 := record.attachments.get(signing.ATTACHMENT)):
+        return None
+    key = layout.attachment(sha256)
+    if (store.objects.size(key) or 0) > signing.MAX_ENVELOPE_BYTES:
+        raise signing.NotSigned(
+            f"The signature of {record.filename} is larger than any that wheelfarm makes."
+        )
+    return store.objects.get(key)
