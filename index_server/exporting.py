@@ -4,14 +4,15 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 from farm.catalog import Recipe, catalogue
 from farm.combos.channel import Channel, channels_of
 from farm.errors import BadInput
-from farm.store import Record, Store, layout
-from farm.store.copying import fetch
+from farm.store import Damaged, Project, Record, Store, layout
+from farm.store.copying import fetch, read_listing
 from index_server import api, simple
 from index_server.addresses import root_url
 from index_server.documents import HTML, Document
@@ -30,19 +31,35 @@ def export(
     """Write or update the tree, and count its wheels.
 
     Each file appears whole, and before any page that links to it, so the tree can be served meanwhile.
+    What cannot be read is left out, and `Damaged` names it once the rest is written.
     """
     site = Site(root_url(url) if url else folder.resolve().as_uri(), is_static=True)
     known = {str(recipe.name): recipe for recipe in (catalogue() if recipes is None else recipes)}
-    library, tree = Library(store.ledger().projects, known), _Tree(store, folder)
-    for package in library.packages.values():
+    ledger, problems = read_listing(store)
+    tree = _Tree(store, folder)
+    for package in Library(ledger.projects, known).packages.values():
         with ThreadPoolExecutor(4) as pool:
-            records = list(pool.map(tree.copy_wheel, package.wheels))
+            list(pool.map(tree.copy_wheel, package.wheels))
         for sha256 in {event.log for events in package.events.values() for event in events}:
             tree.copy_log(sha256)
-        tree.write(_wheel_pages(site, library, package, records))
-        tree.write(_package_pages(site, package))
-    tree.write(_root_pages(site, library))
+    library = Library({name: _without(each, tree.left_out) for name, each in ledger.projects.items()}, known)
+    # If damage leaves nothing to list, the pages of an earlier export are better than empty ones.
+    if library.wheel_count or not (problems or tree.problems):
+        for package in library.packages.values():
+            with ThreadPoolExecutor(4) as pool:
+                records = list(pool.map(tree.copy_documents, package.wheels))
+            tree.write(_wheel_pages(site, library, package, records))
+            tree.write(_package_pages(site, package))
+        tree.write(_root_pages(site, library))
+    if problems := list(dict.fromkeys([*problems, *tree.problems])):
+        summary = f"Exported {library.wheel_count} wheels to {folder}, but the store is damaged."
+        raise Damaged("\n".join([summary, *problems]))
     return library.wheel_count
+
+
+def _without(project: Project, filenames: set[str]) -> Project:
+    wheels = {name: entry for name, entry in project.wheels.items() if name not in filenames}
+    return project._replace(wheels=wheels)
 
 
 def _wheel_pages(site: Site, library: Library, package: Package, records: list[Record | None]) -> _Files:
@@ -85,6 +102,9 @@ def _base(channel: Channel | None) -> str:
 class _Tree:
     def __init__(self, store: Store, root: Path) -> None:
         self._store, self._root = store, root
+        self.problems: list[str] = []
+        self.left_out: set[str] = set()
+        """The wheels that could not be copied."""
         if root.exists() and not (root / _MARKER).exists() and (root.is_file() or any(root.iterdir())):
             raise BadInput(f"{root} is not empty, and is not an earlier export. Choose a new folder.")
         root.mkdir(parents=True, exist_ok=True)
@@ -99,25 +119,49 @@ class _Tree:
                 staged.write_bytes(document.body)
                 staged.replace(path)
 
-    def copy_wheel(self, wheel: Wheel) -> Record | None:
-        entry = wheel.entry
-        path = self._root / "files" / wheel.name / entry.filename
+    def copy_wheel(self, wheel: Wheel) -> None:
+        entry, path = wheel.entry, self._path(wheel)
         published = datetime.fromisoformat(entry.published).timestamp()
-        if not path.exists() or (path.stat().st_size, path.stat().st_mtime) != (entry.size, published):
+        if path.exists() and (path.stat().st_size, path.stat().st_mtime) == (entry.size, published):
+            return
+        try:
             metadata = layout.metadata(entry.filename, entry.sha256)
             self._copy(metadata, entry.metadata_sha256, path.with_name(path.name + ".metadata"))
             self._copy(layout.wheel(entry.filename, entry.sha256), entry.sha256, path)
+        except Damaged as problem:
+            self.problems.append(str(problem))
+            self.left_out.add(entry.filename)
+        else:
             os.utime(path, (published, published))
-        record = self._store.record(entry.filename)
-        self.copy_log(record.log if record else None)
-        for kind, sha256 in record.attachments.items() if record else ():
+
+    def copy_documents(self, wheel: Wheel) -> Record | None:
+        """Copy a wheel's log and attachments, and give its record."""
+        record, path = None, self._path(wheel)
+        with self._noting_damage():
+            record = self._store.exact_record(wheel.entry.filename)
+        if not record:
+            return None
+        self.copy_log(record.log)
+        for kind, sha256 in record.attachments.items():
             if not (beside := path.with_name(f"{path.name}.{kind}.json")).exists():
-                self._copy(layout.attachment(sha256), sha256, beside)
+                with self._noting_damage():
+                    self._copy(layout.attachment(sha256), sha256, beside)
         return record
 
     def copy_log(self, sha256: str | None) -> None:
         if sha256 and not (path := self._root / str(api.log_url(sha256))).exists():
-            self._copy(layout.log(sha256), sha256, path)
+            with self._noting_damage():
+                self._copy(layout.log(sha256), sha256, path)
+
+    def _path(self, wheel: Wheel) -> Path:
+        return self._root / "files" / wheel.name / wheel.entry.filename
+
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Damaged as problem:
+            self.problems.append(str(problem))
 
     def _copy(self, key: str, sha256: str, path: Path) -> None:
         staged = self._stage(path)

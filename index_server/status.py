@@ -8,8 +8,9 @@ def health(watcher: Watcher) -> dict[str, object]:
     """Open to all, so it names nothing. It is always 200: an index without its store still serves pages."""
     up = watcher.store_is_up
     return {
-        "status": "ok" if up else "degraded",
+        "status": "ok" if up and not watcher.problems else "degraded",
         "store": "up" if up else "down",
+        "problems": len(watcher.problems),
         "seconds_since_refresh": round(watcher.age, 1),
     }
 
@@ -19,6 +20,7 @@ def metrics(watcher: Watcher, counts: Counts) -> str:
     families = [
         _family("wheels", "gauge", "Wheels listed.", {"": watcher.library.wheel_count}),
         _family("store_up", "gauge", "Whether the store answers.", {"": int(watcher.store_is_up)}),
+        _family("store_problems", "gauge", "Damaged events and records.", {"": len(watcher.problems)}),
         _family("refresh_age_seconds", "gauge", "Since the store last answered.", {"": round(watcher.age)}),
         _family("requests_total", "counter", "Requests answered.", requests),
     ]

@@ -7,12 +7,16 @@ from collections.abc import Iterable
 
 from farm.catalog import Recipe
 from farm.errors import FarmError
-from farm.store import Store, Unavailable
+from farm.store import Ledger, Store, Unavailable
+from farm.store.journal import Scan, damage_report
 from index_server.library import Library
 
 POLL_SECONDS = 1.0
 SILENT_SECONDS = 15.0
 """A store that has not answered for this long counts as down, though no request has failed yet."""
+SCAN_SECONDS = 5.0
+"""The least pause between two searches for missing and unreadable events."""
+_PAUSE_PER_SCAN_SECOND = 100
 
 _log = logging.getLogger("wheelfarm.index")
 
@@ -24,6 +28,10 @@ class Watcher:
         self._ledger = store.ledger()
         self.library = Library(self._ledger.projects, self._recipes)
         self._refreshed, self._failing = time.monotonic(), False
+        self._scan: Scan | None = None
+        self._scan_acted_on: Scan | None = None
+        self.problems = self._ledger.problems
+        """A sentence for each piece of damage that is known. The listing may then lack wheels or yanks."""
 
     @property
     def age(self) -> float:
@@ -40,6 +48,8 @@ class Watcher:
             raise Unavailable("The store is down.")
 
     def follow(self, stop: threading.Event) -> None:
+        # A scan of a large bucket takes long, and must not hold up new wheels.
+        threading.Thread(target=self._keep_scanning, args=(stop,), daemon=True).start()
         while not stop.wait(POLL_SECONDS):
             try:
                 self._refresh()
@@ -53,10 +63,41 @@ class Watcher:
                     _log.warning("The store is back.")
                 self._refreshed, self._failing = time.monotonic(), False
 
+    def _keep_scanning(self, stop: threading.Event) -> None:
+        """Asking for the next event cannot tell a lost one from none, and a listing can."""
+        while not stop.is_set():
+            began = time.monotonic()
+            try:
+                self._scan = self.store.journal.scan()
+                pause = (time.monotonic() - began) * _PAUSE_PER_SCAN_SECOND
+            except FarmError:  # The store is down, which `follow` reports.
+                pause = 0
+            stop.wait(max(SCAN_SECONDS, pause))
+
     def _refresh(self) -> None:
         # An unmounted folder would otherwise look like a store with no news.
         if not self.store.exists() and self._ledger.position:
             raise Unavailable(f"{self.store.location} has gone.")
         self._ledger.refresh()
+        scan = self._scan
+        if scan and scan is not self._scan_acted_on:
+            self._act_on(scan)
+            self._scan_acted_on = scan
+        self._note_problems([*self._ledger.problems, *(scan.problems if scan else ())])
         if self._ledger.projects is not self.library.projects:
             self.library = Library(self._ledger.projects, self._recipes, self.library)
+
+    def _act_on(self, scan: Scan) -> None:
+        if self._ledger.skipped and not scan.problems:
+            # The events were restored or repaired, so those that we passed over can now be read.
+            self._ledger = Ledger.load(self.store)
+        elif scan.last > self._ledger.position:
+            self._ledger.read_past_gaps()
+
+    def _note_problems(self, found: list[str]) -> None:
+        problems = sorted(set(found))
+        if problems and problems != sorted(self.problems):
+            _log.warning("%s", damage_report(self.store.location, problems))
+        elif self.problems and not problems:
+            _log.warning("The store is whole again.")
+        self.problems = problems

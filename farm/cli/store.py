@@ -45,19 +45,21 @@ def yank(
 @upkeep.command()
 def check(
     store: options.StoreLocation = None,
-    repair: Annotated[bool, option("repair", "First rebuild the listing from the records.")] = False,
+    repair: Annotated[
+        bool, option("repair", "First restore records, mark lost events and rebuild the listing.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Read every wheel, metadata file and log, and hold it to its hash."""
     from farm.store import audit
 
     opened = existing_store(store)
-    if repair:
-        audit.repair(opened)
+    repairs = audit.repair(opened) if repair else []
     found = audit.audit(opened)
     notes = [f"Harmless, and named by no record: {key}" for key in found.leftovers]
     total = f"Wheels checked: {found.wheels}. Problems: {len(found.problems)}."
-    result("\n".join([*notes, *found.problems, total]), asdict(found), as_json=as_json)
+    lines = [*repairs, *notes, *found.notes, *found.problems, total]
+    result("\n".join(lines), asdict(found) | {"repairs": repairs}, as_json=as_json)
     raise typer.Exit(1 if found.problems else 0)
 
 

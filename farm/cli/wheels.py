@@ -1,5 +1,7 @@
 """`verify` and `publish`: wheels that are given as files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,21 +27,38 @@ Interpreter = Annotated[
 ]
 
 
-def _verdict(
+@contextmanager
+def _verified(
     wheel: Path, recipe: str | None, toolchain: o.Kind, python: Path | None, gpu: bool, stand_in: bool
-) -> "Verdict":
+) -> Iterator[tuple[Path, "Verdict"]]:
+    """A private copy of the wheel, and the gate's verdict on it.
+
+    The gate takes minutes. If the user's file changed meanwhile, other bytes would get its evidence.
+    """
+    from dataclasses import replace
+
     from farm.catalog import catalogue_names, find_recipe
     from farm.combos import WheelName
+    from farm.folders import work_folder
     from farm.gate.verify import verify as hold_to_name
+    from farm.store.archive import private_wheel
     from farm.toolchain import host
     from farm.toolchain.provision import Venue
 
-    name = WheelName.parse(wheel.name).name
+    name = WheelName.parse(wheel.name)
     if python and toolchain is not o.Kind.host:
         raise BadInput("--python needs --toolchain host; otherwise the wheel's name chooses the Python.")
-    recipe = recipe or (name if name in catalogue_names() else None)
+    recipe = recipe or (name.name if name.name in catalogue_names() else None)
     environment = host.environment(python) if toolchain is o.Kind.host else None
-    return hold_to_name(wheel, find_recipe(recipe) if recipe else None, Venue(environment, stand_in), gpu=gpu)
+    loaded = find_recipe(recipe) if recipe else None
+    releases = [each for each in loaded.release if each.version == name.version] if loaded else []
+    companions = {str(replace(name, name=each.pypi)) for release in releases for each in release.companion}
+    with work_folder() as folder:
+        copy = private_wheel(wheel, folder)
+        # The gate looks for companions beside the wheel, and names those that it needs and does not find.
+        for companion in filter(Path.exists, map(wheel.with_name, companions)):
+            private_wheel(companion, folder)
+        yield copy, hold_to_name(copy, loaded, Venue(environment, stand_in), gpu=gpu)
 
 
 @commands.command()
@@ -58,9 +77,9 @@ def verify(
     from farm.store import open_store
 
     opened = open_store(store) if gpu else None
-    verdict = _verdict(wheel, recipe, toolchain, python, gpu, stand_in)
-    if opened and record_gpu_run(wheel, verdict, opened):
-        say(f"The result is recorded in {opened.location}.")
+    with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, verdict):
+        if opened and record_gpu_run(copy, verdict, opened):
+            say(f"The result is recorded in {opened.location}.")
     findings(verdict.proof, {"filename": wheel.name}, as_json=as_json)
 
 
@@ -91,9 +110,8 @@ def publish(
             if foreign:
                 _, is_new = opened.publish(wheel, evidence="foreign")
             else:
-                _, is_new = publish_proven(
-                    wheel, _verdict(wheel, recipe, toolchain, python, gpu, stand_in), opened
-                )
+                with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, verdict):
+                    _, is_new = publish_proven(copy, verdict, opened)
             rows.append({"filename": wheel.name, "status": "added" if is_new else "present", "reason": ""})
         except FarmError as error:
             say(str(error))

@@ -1,9 +1,7 @@
 """A wheel unpacked into a folder."""
 
 import base64
-import zipfile
-import zlib
-from contextlib import suppress
+import re
 from email.message import Message
 from email.parser import Parser
 from email.policy import Compat32
@@ -12,24 +10,28 @@ from pathlib import Path
 from farm.binaries.elf import Library, NotALibrary
 from farm.errors import BadInput
 from farm.folders import file_digest
+from farm.store import archive
+from farm.store.inspection import read_metadata
 
-MAX_BYTES = 16 * 1024**3
+MAX_BYTES = archive.MAX_BYTES
 _AS_WRITTEN = Compat32(max_line_length=None)
+_ELF_MAGIC = b"\x7fELF"
+_LIBRARY_NAME = re.compile(r"\.so(\.[0-9]+)*$")
 
 
 def unpack(wheel: Path, folder: Path) -> None:
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise BadInput(f"{wheel.name} unpacks past the limit of {MAX_BYTES >> 30} GiB.")
-            for member in archive.infolist():
-                if member.filename.startswith("/") or ".." in member.filename.split("/"):
-                    raise BadInput(f"{wheel.name} holds {member.filename!r}, which lies outside the wheel.")
-                path = Path(archive.extract(member, folder))
-                if path.is_file():
-                    path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
-    except (zipfile.BadZipFile, zlib.error, FileNotFoundError, IsADirectoryError) as error:
-        raise BadInput(f"Cannot read {wheel} as a wheel: {error}") from None
+    """Raises `BadInput` for a wheel that is damaged or unsafe, by the same rules as `publish --foreign`."""
+    with archive.open_wheel(wheel) as opened:
+        read_metadata(opened)
+        for member in opened.members:
+            path = folder / member.filename
+            if member.is_dir():
+                path.mkdir(parents=True, exist_ok=True)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.writelines(opened.chunks(member))
+            path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
 
 
 def dist_info(folder: Path) -> Path:
@@ -40,7 +42,9 @@ def dist_info(folder: Path) -> Path:
 
 
 def read_headers(path: Path) -> Message:
-    return Parser(policy=_AS_WRITTEN).parsestr(path.read_text(encoding="utf-8", errors="replace"))
+    return Parser(policy=_AS_WRITTEN).parsestr(
+        path.read_text(encoding="utf-8", errors="replace"), headersonly=True
+    )
 
 
 def write_headers(path: Path, message: Message) -> None:
@@ -56,12 +60,32 @@ def record_fields(path: Path) -> tuple[str, str]:
 
 
 def binaries(folder: Path) -> list[Library]:
-    """Every ELF file under the folder, whatever its name."""
+    """Every ELF file under the folder, whatever its name.
+
+    One that cannot be read is `BadInput`. If it were skipped, it would escape every check of the gate.
+    """
     found = []
     for path in sorted(folder.rglob("*")):
-        with suppress(NotALibrary):
-            found.append(Library(path))
+        if not _is_meant_as_binary(path):
+            continue
+        try:
+            library = Library(path)
+            # These are read on demand. Read them here, where a fault can be reported with its path.
+            _ = library.needed, library.soname, library.search_path
+        except NotALibrary as error:
+            raise BadInput(
+                f"The wheel holds {path.relative_to(folder)}, which is not a whole ELF binary: {error}. "
+                "Download or build the wheel again."
+            ) from None
+        found.append(library)
     return found
+
+
+def _is_meant_as_binary(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_ELF_MAGIC)) == _ELF_MAGIC or bool(_LIBRARY_NAME.search(path.name))
 
 
 def is_relocatable(search_entry: str) -> bool:

@@ -3,18 +3,18 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from farm.store import layout
+from farm.store import layout, repairing, snapshot
 from farm.store.copying import verified
 from farm.store.ledger import Ledger
 from farm.store.objects import Damaged
-from farm.store.record import Event, Record, now
+from farm.store.record import Record
 from farm.store.store import Store
 
 _AT_ONCE = 8
-_REPAIRABLE = "`wheelfarm store check --repair` mends this."
+_REPAIRABLE = "`wheelfarm store check --repair` mends this, if you cannot restore it."
 
 
 @dataclass(frozen=True)
@@ -23,48 +23,34 @@ class Audit:
     problems: list[str]
     leftovers: list[str]
     """Keys that no record names: an upload in progress, or one whose publisher was killed."""
+    notes: list[str] = field(default_factory=list)
+    """What the operator should know, though nothing is left to repair."""
 
 
 def audit(store: Store) -> Audit:
     """Read every byte. It is safe while others publish, given the order in which it looks."""
-    uploads, before = [*store.objects.keys("wheels/"), *store.objects.keys(".tmp/")], store.ledger()
-    records, problems = _records(store)
+    uploads = [*store.objects.keys("wheels/"), *store.objects.keys(".tmp/")]
+    before = Ledger.load(store)
+    records, problems = store.all_records()
     contents = {key: sha256 for record in records for key, sha256 in record.contents.items()}
     contents |= {layout.log(event.log): event.log for event in before.events() if event.log}
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         problems += filter(None, pool.map(partial(_damage, store), contents, contents.values()))
-    problems += _journal_problems(store)
-    problems += _listing_problems(records, before, store.ledger())
-    return Audit(len(records), problems, [key for key in uploads if key not in contents])
+    scan = store.journal.scan(read_all=True)
+    problems += (f"{problem} {_REPAIRABLE}" for problem in scan.problems)
+    from_events = Ledger(store)
+    from_events.read_past_gaps()
+    after = Ledger.load(store)
+    problems += from_events.damaged_records.values()
+    problems += _listing_problems(records, before, after)
+    problems += _snapshot_problems(before, from_events, after)
+    leftovers = [key for key in uploads if key not in contents]
+    return Audit(len(records), list(dict.fromkeys(problems)), leftovers, list(_notes(store, from_events)))
 
 
-def repair(store: Store) -> None:
-    """Make the listing whole again from the records and the events that remain. Nothing is deleted."""
-    for number in _gaps(store):
-        store.objects.create(layout.event(number), Event(kind="lost", time=now()).encode())
-    known, rebuilt = store.ledger(), Ledger(store)
-    rebuilt.refresh()
-    # The old snapshot may be the last to remember a lost yank.
-    for event in known.events_beyond(rebuilt):
-        store.journal.append(event)
-    listed = {entry.filename for entry in rebuilt.entries()}
-    for record in _records(store)[0]:
-        if record.filename not in listed:
-            store.journal.append(Event(kind="publish", time=now(), filename=record.filename))
-    rebuilt.refresh()
-    store.objects.replace(layout.SNAPSHOT, rebuilt.snapshot())
-
-
-def _records(store: Store) -> tuple[list[Record], list[str]]:
-    def read(key: str) -> Record | str | None:
-        try:
-            return store.record_at(key)
-        except Damaged as problem:
-            return str(problem)
-
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        found = list(pool.map(read, store.objects.keys("records/")))
-    return [each for each in found if isinstance(each, Record)], [e for e in found if isinstance(e, str)]
+def repair(store: Store) -> list[str]:
+    """Make the listing whole again, and say what was done. Nothing is deleted."""
+    return repairing.repair(store)
 
 
 def _damage(store: Store, key: str, sha256: str) -> str | None:
@@ -75,26 +61,36 @@ def _damage(store: Store, key: str, sha256: str) -> str | None:
     return None
 
 
-def _numbers(store: Store) -> set[int]:
-    stems = (key.removeprefix("events/").removesuffix(".json") for key in store.objects.keys("events/"))
-    return {int(stem) for stem in stems if stem.isdecimal()}
+def _snapshot_problems(before: Ledger, from_events: Ledger, after: Ledger) -> Iterator[str]:
+    """Each ledger is compared with one that was read later, so that a new event makes no difference."""
+    for event in before.events_beyond(from_events):
+        yield f"Only the snapshot has a {event.kind} event of {event.filename}. {_REPAIRABLE}"
+    for event in from_events.events_beyond(after):
+        yield f"The snapshot lacks a {event.kind} event of {event.filename}. {_REPAIRABLE}"
+    yanked = {entry.filename for entry in from_events.entries() if entry.yanked}
+    for entry in after.entries():
+        if entry.filename in yanked and not entry.yanked:
+            yield f"{entry.filename} is yanked, and the snapshot does not show it. {_REPAIRABLE}"
 
 
-def _gaps(store: Store) -> list[int]:
-    # A snapshot that is ahead of the events would make readers skip the next ones written.
-    last = store.ledger().position
-    numbers = _numbers(store)
-    absent = (number for number in range(1, max({last, *numbers}) + 1) if number not in numbers)
-    return [number for number in absent if store.journal.read(number) is None]
+def _notes(store: Store, from_events: Ledger) -> Iterator[str]:
+    for number in from_events.lost:
+        yield (
+            f"{layout.event(number)} was lost. If it was a yank or a GPU result that the repair did not "
+            "recover, repeat that command."
+        )
+    yield from map(describe_unfinished, from_events.unfinished)
+    try:
+        deque(snapshot.read(store.objects), maxlen=0)
+    except Damaged as problem:
+        yield f"{problem} Readers use the events instead, which is slower. {_REPAIRABLE}"
 
 
-def _journal_problems(store: Store) -> Iterator[str]:
-    yield from (f"{layout.event(number)} is missing. {_REPAIRABLE}" for number in _gaps(store))
-    numbers = sorted(_numbers(store))
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for number, event in zip(numbers, pool.map(store.journal.read, numbers), strict=True):
-            if event and event.kind == "unreadable":
-                yield f"{layout.event(number)} is not an event. Restore it, or delete it and use --repair."
+def describe_unfinished(filename: str) -> str:
+    return (
+        f"{filename} was announced and has no record. Its publisher is at work or was killed, "
+        "or the record is lost. Publish it again if it should be listed."
+    )
 
 
 def _listing_problems(records: list[Record], before: Ledger, after: Ledger) -> Iterator[str]:

@@ -15,7 +15,7 @@ from farm.store import layout
 from farm.store.ledger import Project
 from farm.store.objects import Objects, Unavailable
 from farm.store.proof import Stored
-from farm.store.record import now
+from farm.store.record import Time, now
 
 SILENT_SECONDS = 90
 _FORGOTTEN_SECONDS = 3600
@@ -31,7 +31,7 @@ class Work(Stored):
 
 class Worker(Stored):
     name: str
-    seen: str
+    seen: Time
     slots: int
     gpus: tuple[str, ...] = ()
     paused: str | None = None

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -11,16 +12,17 @@ from typing import Any
 
 import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from urllib3.exceptions import HTTPError
 
 from farm.errors import BadInput
-from farm.store.objects import CHUNK, Damaged, Unavailable
+from farm.store.objects import CHUNK, Damaged, Unavailable, check_object_size
 
 PART_BYTES = 16 * 1024 * 1024
 _PARTS_AT_ONCE = 4
 _SIGNED_SECONDS = 3600
 _RACE_ATTEMPTS = 8
+_WRITE_ID = "wheelfarm-write"
 _ADVICE = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "AccessDenied": "Check the credentials' policy: reading needs s3:GetObject and s3:ListBucket.",
@@ -53,8 +55,11 @@ class Bucket:
 
     def get(self, key: str) -> bytes | None:
         with self._trying():
-            found = self._if_present("get_object", key)
-            return bytes(found["Body"].read()) if found else None
+            if not (found := self._if_present("get_object", key)):
+                return None
+            with closing(found["Body"]) as body:
+                check_object_size(self.location, key, found.get("ContentLength", 0))
+                return bytes(body.read())
 
     def size(self, key: str) -> int | None:
         with self._trying():
@@ -70,30 +75,51 @@ class Bucket:
                 yield from body.iter_chunks(CHUNK)
 
     def keys(self, folder: str) -> Iterator[str]:
+        return (key for key, _ in self._list(folder))
+
+    def versions(self, folder: str, after: str) -> dict[str, str]:
+        listed = self._list(folder, StartAfter=self._prefix + after)
+        return {key: f"{item['Size']} {item.get('ETag')}" for key, item in listed}
+
+    def _list(self, folder: str, **parameters: str) -> Iterator[tuple[str, dict[str, Any]]]:
         pages = self._client.get_paginator("list_objects_v2")
         with self._trying():
-            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder):
-                # Consoles mark a folder with an empty object whose key ends with a slash.
-                keys = (item["Key"].removeprefix(self._prefix) for item in page.get("Contents", []))
-                yield from (key for key in keys if key and not key.endswith("/"))
+            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder, **parameters):
+                for item in page.get("Contents", []):
+                    key = item["Key"].removeprefix(self._prefix)
+                    # Consoles mark a folder with an empty object whose key ends with a slash.
+                    if key and not key.endswith("/"):
+                        yield key, item
 
     def is_empty(self) -> bool:
         return next(self.keys(""), None) is None
 
     def create(self, key: str, content: bytes | Path) -> bool:
+        # If the answer to a write is lost, boto3 repeats the write, and finds the key taken. An id in the
+        # object's metadata tells our own first try from a rival's write, even one of the same bytes.
+        write_id = secrets.token_hex(16)
         with self._trying():
             for _ in range(_RACE_ATTEMPTS):
                 try:
-                    self._put_new(key, content)
-                except ClientError as error:
+                    self._put_new(key, content, {_WRITE_ID: write_id})
+                except (ClientError, HTTPClientError) as error:
+                    # AWS answers so while a rival's write is in flight, and asks for another try.
+                    if _code(error) == "ConditionalRequestConflict":
+                        continue
+                    if self._write_id(key) == write_id:
+                        return True
                     if _code(error) == "PreconditionFailed":
                         return False
-                    # AWS answers so while a rival's write is in flight, and asks for another try.
-                    if _code(error) != "ConditionalRequestConflict":
-                        raise
+                    raise
                 else:
                     return True
         raise Unavailable(f"Other writers keep {self.location}/{key} busy. Try again.")
+
+    def _write_id(self, key: str) -> str | None:
+        found = self._if_present("head_object", key) or {}
+        # Some servers change the letter case of metadata's names.
+        metadata: dict[str, str] = {name.lower(): value for name, value in found.get("Metadata", {}).items()}
+        return metadata.get(_WRITE_ID)
 
     def replace(self, key: str, content: bytes) -> None:
         with self._trying():
@@ -108,16 +134,17 @@ class Bucket:
         with self._trying():
             return str(self._client.generate_presigned_url("get_object", where, _SIGNED_SECONDS))
 
-    def _put_new(self, key: str, content: bytes | Path) -> None:
+    def _put_new(self, key: str, content: bytes | Path, metadata: dict[str, str]) -> None:
         if isinstance(content, Path) and content.stat().st_size > PART_BYTES:
-            self._put_in_parts(key, content)
+            self._put_in_parts(key, content, metadata)
         else:
             body = content.read_bytes() if isinstance(content, Path) else content
-            self._call("put_object", key, Body=body, IfNoneMatch="*")
+            self._call("put_object", key, Body=body, Metadata=metadata, IfNoneMatch="*")
 
-    def _put_in_parts(self, key: str, file: Path) -> None:
+    def _put_in_parts(self, key: str, file: Path, metadata: dict[str, str]) -> None:
         """boto3's own `upload_file` cannot make the write conditional."""
-        upload = self._call("create_multipart_upload", key, ChecksumAlgorithm="CRC32")["UploadId"]
+        started = self._call("create_multipart_upload", key, Metadata=metadata, ChecksumAlgorithm="CRC32")
+        upload = started["UploadId"]
         starts = range(0, file.stat().st_size, PART_BYTES)
         try:
             with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:

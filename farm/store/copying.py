@@ -1,8 +1,10 @@
 """Take things out of a store, checked against their hashes: for exports, and to mirror it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,8 +13,9 @@ from farm.combos.channel import Channel, long_tag
 from farm.errors import BadInput, FarmError
 from farm.folders import work_folder
 from farm.store import layout
+from farm.store.journal import repair_advice
 from farm.store.ledger import Entry, Ledger
-from farm.store.objects import Damaged, Objects
+from farm.store.objects import Damaged, Objects, create_verified
 from farm.store.record import Event
 from farm.store.store import Conflict, Store, same_bytes
 
@@ -38,8 +41,31 @@ def fetch_wheels(store: Store, filenames: Sequence[str], folder: Path) -> list[P
     for name in filenames:
         if not (record := store.record(name)):
             raise FarmError(f"{name} is not in the store at {store.location}.")
-        fetch(store.objects, layout.wheel(name, record.sha256), record.sha256, folder / name)
+        fetch(store.objects, layout.wheel(record.filename, record.sha256), record.sha256, folder / name)
     return [folder / name for name in filenames]
+
+
+def read_listing(store: Store) -> tuple[Ledger, list[str]]:
+    """As much of the listing as can be read, and a sentence for each thing that cannot."""
+    # A record is written after its event, so each of these is in a ledger that is read afterwards.
+    record_keys = set(store.objects.keys(layout.RECORDS))
+    ledger = Ledger.load(store)
+    advice = repair_advice(store.location)
+    problems = [f"{each} {advice}" for each in (*ledger.skipped, *store.journal.scan().problems)]
+    problems += ledger.damaged_records.values()
+    listed = {layout.record(entry.filename): entry.filename for entry in ledger.entries()}
+    for key in sorted(listed.keys() - record_keys):
+        if store.objects.size(key) is None:
+            problems.append(str(store.missing_record(listed[key])))
+    for key in sorted(record_keys - listed.keys()):
+        try:
+            if record := store.record_at(key):
+                ledger.add(Entry.of(record))
+                problems.append(f"{record.filename} has a record, and its event is lost. {advice}")
+        except Damaged as problem:
+            problems.append(str(problem))
+    ledger.show()
+    return ledger, list(dict.fromkeys(problems))
 
 
 @dataclass(frozen=True)
@@ -59,24 +85,47 @@ def mirror(
     """Add the channels' wheels to `target`, with their logs, yanks and evidence. No channels: everything."""
     if source.location == target.location:
         raise BadInput(f"{source.location} cannot be mirrored into itself. Give another store.")
-    ours, theirs = source.ledger(), target.ledger()
-    chosen, have = _chosen(ours, channels), {entry.filename: entry.sha256 for entry in theirs.entries()}
-    # A name that holds other bytes there must not gain this wheel's evidence.
-    clashing = {entry.filename for entry in chosen if have.get(entry.filename, entry.sha256) != entry.sha256}
+    (source_ledger, problems), target_ledger = read_listing(source), Ledger.load(target)
+    chosen = _chosen(source_ledger, channels)
+    in_target = {(entry.filename, entry.sha256) for entry in target_ledger.entries()}
+    absent = [entry for entry in chosen if (entry.filename, entry.sha256) not in in_target]
+    in_source = {(entry.filename, entry.sha256) for entry in source_ledger.entries()}
+    spellings = _by_canonical_name(source_ledger.entries())
+    # The target's own wheels keep their names, however those are spelled.
+    own = _by_canonical_name(e for e in target_ledger.entries() if (e.filename, e.sha256) not in in_source)
+    taken = {entry: own[name][0] for entry in absent if (name := layout.canonical(entry.filename)) in own}
+    clashing = {entry.filename for entry, other in taken.items() if entry.sha256 != other.sha256}
+    problems += (
+        f"{entry.filename} is not copied: the target already has {other.filename}, "
+        f"with {'other bytes' if entry.filename in clashing else 'the same bytes'}, and files never change."
+        for entry, other in taken.items()
+    )
     wanted = {entry.filename for entry in chosen}
     events = [
         event
-        for event in ours.events_beyond(theirs)
+        for event in source_ledger.events_beyond(target_ledger)
+        # A name that holds other bytes there must not gain this wheel's evidence.
         if event.filename not in clashing and (not channels or event.filename in wanted)
     ]
+
+    def copy_wheel(entry: Entry) -> str | None:
+        beside = [each.filename for each in spellings[layout.canonical(entry.filename)]]
+        return _attempt(partial(_copy_wheel, source, target, entry, beside, told))
+
     target.make()
-    # Events first: a yanked wheel must not be on offer in the mirror for even a moment.
-    noted = [_attempt(partial(_copy_event, source, target, event)) for event in events]
-    absent = [entry for entry in chosen if have.get(entry.filename) != entry.sha256]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        copied = list(pool.map(_attempt, (partial(_copy_wheel, source, target, e, told) for e in absent)))
-    problems = [problem for problem in (*noted, *copied) if problem]
+    with target.journal.batch(), ThreadPoolExecutor(_AT_ONCE) as pool:
+        # Events first: a yanked wheel must not be on offer in the mirror for even a moment.
+        noted = [_attempt(partial(_copy_event, source, target, event)) for event in events]
+        copied = list(pool.map(copy_wheel, (entry for entry in absent if entry not in taken)))
+    problems = list(dict.fromkeys(filter(None, (*problems, *noted, *copied))))
     return Mirrored(copied.count(None), len(chosen) - len(absent), noted.count(None), problems)
+
+
+def _by_canonical_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
+    for entry in entries:
+        found.setdefault(layout.canonical(entry.filename), []).append(entry)
+    return found
 
 
 def _attempt(step: Callable[[], None]) -> str | None:
@@ -98,16 +147,18 @@ def _chosen(ledger: Ledger, channels: Sequence[Channel]) -> list[Entry]:
     return [entry for entry, tag in tags.items() if any(channel.lists(tag) for channel in channels)]
 
 
-def _copy_wheel(source: Store, target: Store, entry: Entry, told: Callable[[str], object]) -> None:
-    if existing := target.record(entry.filename):
+def _copy_wheel(
+    source: Store, target: Store, entry: Entry, beside: list[str], told: Callable[[str], object]
+) -> None:
+    if existing := target.exact_record(entry.filename):
         same_bytes(existing, entry.sha256)
-    if not (record := source.record(entry.filename)):
-        raise Damaged(f"The record of {entry.filename} is missing from {source.location}.")
+    if not (record := source.exact_record(entry.filename)):
+        raise source.missing_record(entry.filename)
     for key, sha256 in record.contents.items():
         _copy_object(source, target, key, sha256)
     # The record's own bytes, so that keys from a later release survive.
     content = b"".join(source.objects.stream(layout.record(record.filename)))
-    target.commit(record, content)
+    target.commit(record, content, beside=beside)
     told(entry.filename)
 
 
@@ -118,7 +169,9 @@ def _copy_event(source: Store, target: Store, event: Event) -> None:
 
 
 def _copy_object(source: Store, target: Store, key: str, sha256: str) -> None:
-    if target.objects.size(key) is None:
-        with work_folder() as scratch:
-            fetch(source.objects, key, sha256, scratch / "object")
-            target.objects.create(key, scratch / "object")
+    with suppress(Damaged):
+        deque(verified(target.objects, key, sha256), maxlen=0)
+        return
+    with work_folder() as scratch:
+        fetch(source.objects, key, sha256, scratch / "object")
+        create_verified(target.objects, key, scratch / "object", sha256)

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from farm.errors import BadInput
-from farm.store.objects import CHUNK, Damaged, Unavailable
+from farm.store.files import open_regular
+from farm.store.objects import CHUNK, Damaged, Unavailable, Unreadable, check_object_size
 
 
 class Folder:
@@ -19,12 +20,14 @@ class Folder:
             raise BadInput(f"{self.root} is a file. A store is a folder, or s3://bucket/prefix.")
 
     def get(self, key: str) -> bytes | None:
-        with self._trying("read"), suppress(FileNotFoundError):
-            return (self.root / key).read_bytes()
+        with self._reading(key), suppress(FileNotFoundError), open_regular(self.root / key) as file:
+            size = os.fstat(file.fileno()).st_size
+            check_object_size(self.location, key, size)
+            return file.read(size)
         return None
 
     def size(self, key: str) -> int | None:
-        with self._trying("read"), suppress(FileNotFoundError):
+        with self._reading(key), suppress(FileNotFoundError):
             return (self.root / key).stat().st_size
         return None
 
@@ -32,15 +35,26 @@ class Folder:
         if (size := self.size(key)) is None:
             raise Damaged(f"{key} is missing from {self.location}.")
         stop = size if stop is None else stop
-        with self._trying("read"), (self.root / key).open("rb", buffering=0) as file:
+        with self._reading(key), open_regular(self.root / key) as file:
             file.seek(start)
             while chunk := file.read(min(CHUNK, stop - file.tell())):
                 yield chunk
 
     def keys(self, folder: str) -> Iterator[str]:
-        for parent, _, names in os.walk(self.root / folder):
-            within = Path(parent).relative_to(self.root)
-            yield from (f"{within}/{name}" for name in sorted(names) if not name.startswith("."))
+        with self._trying("read"):
+            for parent, _, names in os.walk(self.root / folder, onerror=_raise_unless_missing):
+                within = Path(parent).relative_to(self.root)
+                yield from (f"{within}/{name}" for name in sorted(names) if not name.startswith("."))
+
+    def versions(self, folder: str, after: str) -> dict[str, str]:
+        found = {}
+        with self._trying("read"), suppress(FileNotFoundError), os.scandir(self.root / folder) as entries:
+            for entry in entries:
+                if (key := folder + entry.name) > after:
+                    with suppress(FileNotFoundError):
+                        status = entry.stat(follow_symlinks=False)
+                        found[key] = f"{status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
+        return found
 
     def is_empty(self) -> bool:
         with self._trying("read"), suppress(FileNotFoundError):
@@ -52,7 +66,8 @@ class Folder:
             try:
                 (self.root / key).hardlink_to(staged)
             except FileExistsError:
-                return False
+                # NFS repeats a request whose answer was lost, and then finds our own link in the way.
+                return staged.stat().st_nlink > 1
         return True
 
     def replace(self, key: str, content: bytes) -> None:
@@ -85,11 +100,28 @@ class Folder:
                 staged.unlink(missing_ok=True)
 
     @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        with self._trying("read"):
+            try:
+                yield
+            except OSError as error:
+                # If even the file's name cannot be seen, the fault is the whole store's.
+                if not os.path.lexists(self.root / key):
+                    raise
+                raise Unreadable(f"{key} in {self.location} cannot be read: {error.strerror}.") from error
+
+    @contextmanager
     def _trying(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise Unavailable(f"Cannot {verb} the store at {self.location}: {error.strerror}.") from error
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    """`os.walk` would take a folder that cannot be read for an empty one."""
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _flush(path: Path) -> None:

@@ -1,20 +1,27 @@
 """What a wheel says of itself, held to its file name."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
 
 from packaging.metadata import RawMetadata, parse_email
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from farm.errors import BadInput
 from farm.store import layout
+from farm.store.archive import WheelArchive, open_wheel
+from farm.store.record import check_specifiers, checked_requirements
 
 MAX_METADATA_BYTES = 8 * 1024 * 1024
+_MAX_WHEEL_BYTES = 1024 * 1024
+_MAX_RECORD_BYTES = 32 * 1024 * 1024
+# The parsers take minutes over 8 MiB of fields.
+MAX_FIELDS = 10_000
+MAX_FIELD_NAMES = 200
+_MAX_REQUIRES_PYTHON = 1000
+_FIELDS_FOR_INSTALLERS = ("name", "version", "requires-python", "requires-dist")
 
 
 @dataclass(frozen=True)
@@ -25,41 +32,81 @@ class Inspection:
 
 
 def inspect(wheel: Path) -> Inspection:
+    """Read the whole wheel. Raises `BadInput` for one that is damaged, unsafe or wrongly named."""
     layout.checked(wheel.name)
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            metadata, members = _metadata(archive, wheel.name), archive.namelist()
-    except OSError as error:
-        raise BadInput(f"Cannot read {wheel}: {error.strerror}.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise BadInput(f"{wheel} is not a whole wheel ({error}). Download or build it again.") from None
-    fields, _ = parse_email(metadata)
-    _hold_to_name(fields, wheel.name)
-    return Inspection(metadata, fields, _modules(members))
+    with open_wheel(wheel) as archive:
+        metadata, fields = read_metadata(archive)
+        _hold_to_name(fields, wheel.name)
+        archive.check_data()
+    return Inspection(metadata, fields, _modules([member.filename for member in archive.members]))
 
 
-def _metadata(archive: zipfile.ZipFile, filename: str) -> bytes:
+def read_metadata(archive: WheelArchive) -> tuple[bytes, RawMetadata]:
+    """The METADATA file and its fields. Raises `BadInput` if installers could not read it."""
     found = [
         member
-        for member in archive.infolist()
+        for member in archive.members
         if member.filename.endswith(".dist-info/METADATA") and member.filename.count("/") == 1
     ]
     if len(found) != 1:
-        raise BadInput(f"{filename} has {len(found)} .dist-info/METADATA files, and a wheel has one.")
-    if found[0].file_size > MAX_METADATA_BYTES:
-        raise BadInput(f"The METADATA of {filename} is over the limit of {MAX_METADATA_BYTES >> 20} MiB.")
-    return archive.read(found[0])
+        raise BadInput(f"{archive.name} has {len(found)} .dist-info/METADATA files, and a wheel has one.")
+    # The gate also reads WHEEL and RECORD into memory.
+    folder = found[0].filename.partition("/")[0]
+    limits = {"METADATA": MAX_METADATA_BYTES, "WHEEL": _MAX_WHEEL_BYTES, "RECORD": _MAX_RECORD_BYTES}
+    for member in archive.members:
+        path = PurePosixPath(member.filename)
+        if str(path.parent) == folder and member.file_size > limits.get(path.name, member.file_size):
+            raise BadInput(
+                f"The {path.name} of {archive.name} is over the limit of {limits[path.name] >> 20} MiB."
+            )
+    metadata = b"".join(archive.chunks(found[0]))
+    try:
+        return metadata, _parse(metadata)
+    except ValueError as error:
+        raise BadInput(f"Installers cannot read the METADATA of {archive.name}: {str(error)[:500]}") from None
+
+
+def _parse(metadata: bytes) -> RawMetadata:
+    try:
+        text = metadata.decode()
+    except UnicodeDecodeError as error:
+        line = metadata[metadata.rfind(b"\n", 0, error.start) + 1 : error.end]
+        raise ValueError(f"it is not UTF-8 text, at {line[:80]!r}.") from None
+    header_lines = takewhile(bool, metadata.splitlines())
+    names = [line.partition(b":")[0].lower() for line in header_lines if not line.startswith((b" ", b"\t"))]
+    if len(names) > MAX_FIELDS or len(set(names)) > MAX_FIELD_NAMES:
+        raise ValueError(f"it is over the limit of {MAX_FIELDS:,} fields, or of {MAX_FIELD_NAMES} kinds.")
+    # With this field, the email package takes the description for nested messages, to any depth.
+    if b"content-type" in names:
+        raise ValueError("it has a Content-Type field. The field's name is Description-Content-Type.")
+    fields, unparsed = parse_email(text)
+    for name in _FIELDS_FOR_INSTALLERS:
+        if name in unparsed:
+            raise ValueError(f"{name.title()} is given twice, or cannot be decoded.")
+    for name in ("name", "version"):
+        if not fields.get(name):
+            raise ValueError(f"it has no {name.title()}.")
+    Version(fields["version"])
+    _check_requires_python(fields.get("requires_python", ""))
+    checked_requirements(tuple(fields.get("requires_dist", ())))
+    return fields
+
+
+def _check_requires_python(text: str) -> None:
+    """The index repeats this value on the project's page, so a bad one breaks pip for every wheel there."""
+    if not text.isascii() or len(text) > _MAX_REQUIRES_PYTHON:
+        raise ValueError(
+            f"Requires-Python {text[:80]!r} is not ASCII, or is over {_MAX_REQUIRES_PYTHON} characters."
+        )
+    try:
+        check_specifiers(SpecifierSet(text))
+    except ValueError as error:
+        raise ValueError(f"Requires-Python {text[:80]!r} is not valid: {error}") from None
 
 
 def _hold_to_name(fields: RawMetadata, filename: str) -> None:
     name, version, _, _ = parse_wheel_filename(filename)
-    try:
-        stated = canonicalize_name(fields.get("name", "")), Version(fields.get("version", ""))
-        SpecifierSet(fields.get("requires_python", ""))
-        for requirement in fields.get("requires_dist", []):
-            Requirement(requirement)
-    except ValueError as error:
-        raise BadInput(f"Installers cannot read the METADATA of {filename}: {error}") from None
+    stated = canonicalize_name(fields["name"]), Version(fields["version"])
     if stated != (name, version):
         raise BadInput(
             f"The METADATA of {filename} says {stated[0]} {stated[1]}, so pip would refuse it. "

@@ -1,9 +1,12 @@
 """Format 1: the key of each thing. Released stores must open for ever, so these never change."""
 
+import hashlib
 import re
+from functools import lru_cache
 
-from packaging.utils import InvalidWheelFilename, NormalizedName, canonicalize_name, parse_wheel_filename
+from packaging.utils import NormalizedName, canonicalize_name, canonicalize_version, parse_wheel_filename
 
+from farm.combos.tag import manylinux_of
 from farm.errors import BadInput
 
 FORMAT = 1
@@ -12,6 +15,14 @@ SNAPSHOT = "snapshots/1.jsonl.gz"
 QUEUE = "farm/queue.json"
 WORKERS = "farm/workers/"
 POLICY = "policy.json"
+EVENTS = "events/"
+RECORDS = "records/"
+RECEIPTS = "receipts/"
+CLAIMS = "claims/"
+LAST_EVENT = "last-event.json"
+MAX_DOCUMENT_BYTES = 16 * 1024**2
+"""For an event, a record and the store's other JSON files."""
+MAX_SNAPSHOT_BYTES = 256 * 1024**2
 MAX_FILENAME = 239
 """File systems allow 255, and `.provenance.json` must fit after it."""
 
@@ -22,7 +33,7 @@ def checked(filename: str) -> str:
         raise BadInput(f"A wheel's name may have {MAX_FILENAME} characters; this has {len(filename)}.")
     try:
         parse_wheel_filename(filename)
-    except InvalidWheelFilename as error:
+    except ValueError as error:
         raise BadInput(f"{filename!r} is not the name of a wheel: {error}") from None
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._+!-]*", filename):
         raise BadInput(f"{filename!r} is not the name of a wheel: use only letters, digits and . _ + ! -")
@@ -33,9 +44,60 @@ def project_of(filename: str) -> NormalizedName:
     return canonicalize_name(filename.partition("-")[0])
 
 
+@lru_cache(maxsize=16384)
+def canonical(filename: str) -> str:
+    """One spelling for all the file names that installers take for the same wheel."""
+    name, version, build, _ = parse_wheel_filename(filename)
+    pythons, abis, platforms = (
+        part.split(".") for part in filename.removesuffix(".whl").lower().split("-")[-3:]
+    )
+    tags = [".".join(sorted(set(part))) for part in (pythons, abis, map(_canonical_platform, platforms))]
+    build_tag = [f"{build[0]}{build[1].lower()}"] if build else []
+    return "-".join([name.replace("-", "_"), canonicalize_version(version), *build_tag, *tags]) + ".whl"
+
+
+def _canonical_platform(platform: str) -> str:
+    """PEP 600 makes `manylinux2014` another name for `manylinux_2_17`."""
+    if not (found := manylinux_of(platform)):
+        return platform
+    glibc, machine = found
+    return f"manylinux_{glibc.major}_{glibc.minor}_{machine}"
+
+
 def record(filename: str) -> str:
-    """Spellings that installers take for one wheel share a record, so only one can be published."""
-    return f"records/{project_of(filename)}/{filename.partition('-')[2].lower()}.json"
+    """Names that differ only in letter case, or in how they spell the project, share a record."""
+    return f"{RECORDS}{project_of(filename)}/{filename.partition('-')[2].lower()}.json"
+
+
+def filename_of_record(key: str) -> str:
+    """A spelling of the file name whose record has this key."""
+    project, _, rest = key.removeprefix(RECORDS).removesuffix(".json").partition("/")
+    return f"{project.replace('-', '_')}-{rest}"
+
+
+def claim(filename: str) -> str:
+    """All spellings of a name share this key. It is a hash, since `canonical` may be too long for a file."""
+    return f"{CLAIMS}{project_of(filename)}/{hashlib.sha256(canonical(filename).encode()).hexdigest()}.claim"
+
+
+def receipt(filename: str) -> str:
+    return f"{RECEIPTS}{project_of(filename)}/{filename.partition('-')[2].lower()}.receipt"
+
+
+def damaged(key: str, sha256: str) -> str:
+    """Where a repair keeps the bytes that it overwrites."""
+    return f"damaged/{sha256[:16]}/{key}"
+
+
+def max_bytes(key: str) -> int | None:
+    """The limit for an object that is read into memory and parsed."""
+    if key == SNAPSHOT:
+        return MAX_SNAPSHOT_BYTES
+    if key in (MARKER, POLICY, LAST_EVENT, QUEUE) or key.startswith(
+        (EVENTS, RECORDS, RECEIPTS, CLAIMS, WORKERS)
+    ):
+        return MAX_DOCUMENT_BYTES
+    return None
 
 
 def wheel(filename: str, sha256: str) -> str:
@@ -73,4 +135,4 @@ def recipe(sha256: str) -> str:
 
 
 def event(number: int) -> str:
-    return f"events/{number:012}.json"
+    return f"{EVENTS}{number:012}.json"

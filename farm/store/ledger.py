@@ -4,15 +4,13 @@ import gzip
 import io
 import json
 import time
-import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from farm.combos.channel import long_tag
-from farm.store import layout
+from farm.store import journal, layout, snapshot
 from farm.store.objects import Damaged
 from farm.store.proof import Evidence
 from farm.store.record import Event, Record
@@ -54,7 +52,7 @@ class Entry(NamedTuple):
 
     def after(self, event: Event) -> "Entry":
         if event.kind == "yank":
-            return self._replace(yanked=event.reason)
+            return self._replace(yanked=event.reason or "No reason was given.")
         if event.kind == "gpu" and event.proof and not event.proof.failures:
             return self._replace(evidence="gpu-tested", held=False)
         return self._replace(held=False) if event.kind == "release" else self
@@ -73,6 +71,12 @@ class Ledger:
         self.projects: dict[str, Project] = {}
         self.position = 0
         """The number of the last event read."""
+        self.skipped: list[str] = []
+        """A sentence for each missing or unreadable event that was passed over."""
+        self.lost: list[int] = []
+        """The events, after the snapshot, that a repair has marked as lost."""
+        self.damaged_records: dict[str, str] = {}
+        """By file name, a sentence for each published wheel whose record is missing or unreadable."""
         self._store = store
         self._changed: dict[str, Project] = {}
         self._awaited: dict[str, tuple[float, float]] = {}
@@ -84,12 +88,23 @@ class Ledger:
     def load(cls, store: "Store") -> "Ledger":
         ledger = cls(store)
         try:
-            if snapshot := store.objects.get(layout.SNAPSHOT):
-                ledger._restore(snapshot)
-        except (ValueError, TypeError, LookupError, EOFError, gzip.BadGzipFile, zlib.error):
+            ledger._restore()
+        except Damaged:
             ledger = cls(store)  # A snapshot only saves time: the events say it all again.
-        ledger.refresh()
+        ledger.read_past_gaps()
         return ledger
+
+    @property
+    def problems(self) -> list[str]:
+        """The damage that makes this listing incomplete. `Journal.scan` also looks behind the snapshot."""
+        return [*self.skipped, *self.damaged_records.values()]
+
+    @property
+    def unfinished(self) -> list[str]:
+        """Wheels that were announced and have no record, with no sign that they ever had one."""
+        listed = {layout.canonical(entry.filename) for entry in self.entries()} if self._awaited else set()
+        waiting = (name for name in self._awaited if name not in self.damaged_records)
+        return [name for name in waiting if layout.canonical(name) not in listed]
 
     def entries(self) -> Iterator[Entry]:
         return (entry for project in self.projects.values() for entry in project.wheels.values())
@@ -106,7 +121,21 @@ class Ledger:
             if there[event.encode()] < 0:
                 yield event
 
+    def read_past_gaps(self) -> None:
+        """Like `refresh`, but it lists the events, so that a missing one does not hide a later yank."""
+        noted = self._store.journal.last_noted()
+        numbers = self._store.journal.versions(after=self.position)
+        with ThreadPoolExecutor(_READERS) as pool:
+            for gap in journal.gaps(numbers, self.position + 1, max([noted, *numbers])):
+                # This may read into the gap, if the listing lacked an event that was just being written.
+                self._read_events(pool)
+                if self.position < gap[-1]:
+                    self.skipped.append(journal.describe_missing(range(self.position + 1, gap.stop)))
+                    self.position = gap[-1]
+        self.refresh()
+
     def refresh(self) -> None:
+        """Take in what is new. If nothing is, that costs one request."""
         with ThreadPoolExecutor(_READERS) as pool:
             self._read_events(pool)
             self._read_records(pool)
@@ -126,6 +155,10 @@ class Ledger:
                     return
                 self._apply(event)
                 self.position += 1
+                if event.kind == journal.UNREADABLE:
+                    self.skipped.append(journal.describe_unreadable(self.position))
+                elif event.kind == journal.LOST:
+                    self.lost.append(self.position)
             batch = min(batch * 2, 2 * _READERS)
 
     def _read_records(self, pool: ThreadPoolExecutor) -> None:
@@ -133,17 +166,28 @@ class Ledger:
         now = time.monotonic()
         waits = self._awaited.items()
         due = [name for name, (first, last) in waits if now - last >= min((last - first) / 4, _LONGEST_WAIT)]
-        for filename, entry in zip(due, pool.map(self._entry, due), strict=True):
-            if entry:
-                self.add(entry)
+        for filename, found in zip(due, pool.map(self._entry, due), strict=True):
+            self.damaged_records.pop(filename, None)
+            if isinstance(found, Entry):
+                self.add(found)
                 del self._awaited[filename]
-            else:
-                self._awaited[filename] = self._awaited[filename][0], now
+                continue
+            if found:
+                self.damaged_records[filename] = str(found)
+            self._awaited[filename] = self._awaited[filename][0], now
 
-    def _entry(self, filename: str) -> Entry | None:
-        with suppress(Damaged):
-            if record := self._store.record(filename):
-                return Entry.of(record)
+    def _entry(self, filename: str) -> Entry | Damaged | None:
+        try:
+            record = self._store.exact_record(filename)
+        except Damaged as problem:
+            return problem
+        if record:
+            return Entry.of(record)
+        # The first release wrote no receipts. But only a published wheel can be yanked or run on a GPU.
+        name = layout.project_of(filename)
+        project = self._changed.get(name) or self.projects.get(name, Project({}, {}))
+        if any(event.kind in ("yank", "gpu", "release") for event in project.events.get(filename, ())):
+            return self._store.missing_record(filename)
         return None
 
     def _apply(self, event: Event) -> None:
@@ -186,28 +230,28 @@ class Ledger:
                 print(json.dumps(line), file=file)
         return buffer.getvalue()
 
-    def _restore(self, snapshot: bytes) -> None:
-        for line in map(json.loads, gzip.open(io.BytesIO(snapshot))):  # noqa: SIM115
-            for event in line["events"]:
-                self._apply(Event.model_validate(event))
-            if "position" in line:
-                self.position = line["position"]
-                self._awaited = dict.fromkeys(line["awaited"], (time.monotonic(),) * 2)
+    def _restore(self) -> None:
+        for line in snapshot.read(self._store.objects):
+            for event in line.events:
+                self._apply(event)
+            if isinstance(line, snapshot.Head):
+                self.position = line.position
+                self._awaited = dict.fromkeys(line.awaited, (time.monotonic(),) * 2)
             else:
                 self._restore_wheels(line)
 
-    def _restore_wheels(self, line: dict[str, Any]) -> None:
-        wheels, rows = self._editable(line["name"]).wheels, line["wheels"]
-        for row, archs in zip(rows, line.get("archs", [()] * len(rows)), strict=True):
-            entry = wheels[row[0]] = self._row(row, tuple(archs))
+    def _restore_wheels(self, line: "snapshot.ProjectLine") -> None:
+        wheels = self._editable(line.name).wheels
+        for row, archs in zip(line.wheels, line.archs or [()] * len(line.wheels), strict=True):
+            entry = wheels[row[0]] = self._row(row, archs)
             # The first release wrote no `archs`, so they are read from the record where they matter.
-            if "archs" not in line and _may_have_suffixed_archs(entry):
+            if line.archs is None and _may_have_suffixed_archs(entry):
                 self._awaited[entry.filename] = (time.monotonic(),) * 2
 
-    def _row(self, row: list[Any], archs: tuple[str, ...]) -> Entry:
+    def _row(self, row: Sequence[Any], archs: tuple[str, ...]) -> Entry:
         yanked = row[11] if len(row) > 11 else None
         # Most wheels of a project repeat these values; one copy of each halves the memory.
-        repeated = (*row[5:8], tuple(row[8]), tuple(row[9]), row[10], yanked, archs)
+        repeated = (*row[5:10], bool(row[10]), yanked, archs)
         return Entry(*row[:5], *self._shared.setdefault(repeated, repeated))
 
 

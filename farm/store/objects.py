@@ -1,10 +1,12 @@
 """What a store needs from a folder or a bucket: whole objects under keys."""
 
+import hashlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from farm.errors import FarmError
+from farm.store import layout
 
 CHUNK = 256 * 1024
 
@@ -17,10 +19,15 @@ class Damaged(FarmError):
     """Something in the store is missing, or is not what was written."""
 
 
+class Unreadable(Damaged, Unavailable):
+    """One object exists and cannot be read, while the rest of the store can."""
+
+
 class Objects(Protocol):
     location: str
 
-    def get(self, key: str) -> bytes | None: ...
+    def get(self, key: str) -> bytes | None:
+        """A whole object. One that is larger than its kind can be is `Damaged`."""
 
     def size(self, key: str) -> int | None: ...
 
@@ -41,3 +48,34 @@ class Objects(Protocol):
 
     def signed_url(self, key: str) -> str | None:
         """Where a client without credentials can get the object for a while, if anywhere."""
+
+
+@runtime_checkable
+class _Versioned(Protocol):
+    def versions(self, folder: str, after: str) -> dict[str, str]: ...
+
+
+def list_versions(objects: Objects, folder: str, after: str) -> dict[str, str]:
+    """The keys in a folder that sort after `after`, each with a text that changes when its bytes do."""
+    if isinstance(objects, _Versioned):
+        return objects.versions(folder, after)
+    # A program's own `Objects` need not have `versions`.
+    return {key: str(objects.size(key)) for key in objects.keys(folder) if key > after}
+
+
+def check_object_size(location: str, key: str, size: int) -> None:
+    """Call this before an object is read into memory."""
+    limit = layout.max_bytes(key)
+    if limit is not None and size > limit:
+        raise Damaged(f"{key} in {location} is over the limit of {limit >> 20} MiB.")
+
+
+def create_verified(objects: Objects, key: str, content: bytes | Path, sha256: str) -> None:
+    """Write an object whose key holds a hash. If the key is taken, the bytes there must have that hash."""
+    if objects.create(key, content):
+        return
+    found = hashlib.sha256()
+    for chunk in objects.stream(key):
+        found.update(chunk)
+    if found.hexdigest() != sha256:
+        raise Damaged(f"{key} in {objects.location} does not match its hash. Delete it, and try again.")

@@ -1,10 +1,12 @@
 """What a wheel's record says about how it was made and what the gate saw."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Evidence = Literal["foreign", "import-tested", "gpu-tested"]
+# Without `fail_fast`, a long list of wrong items becomes as many errors, which take gigabytes.
+Strings = Annotated[tuple[str, ...], Field(fail_fast=True)]
 
 
 class Stored(BaseModel):
@@ -20,9 +22,9 @@ class Finding(Stored):
 class Proof(Stored):
     """The gate's report."""
 
-    findings: tuple[Finding, ...]
-    modules: tuple[str, ...] = ()
-    archs: tuple[str, ...] = ()
+    findings: Annotated[tuple[Finding, ...], Field(fail_fast=True)]
+    modules: Strings = ()
+    archs: Strings = ()
     """As found in the binaries, with any suffix: `sm90a`."""
 
     @property

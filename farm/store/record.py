@@ -1,15 +1,63 @@
 """What the store says of a wheel: its record, written once, and the events that follow."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, ConfigDict, Field
 
 from farm.store import layout
-from farm.store.proof import Evidence, Origin, Proof, Stored
+from farm.store.proof import Evidence, Origin, Proof, Stored, Strings
+
+MAX_REQUIREMENT_CHARACTERS = 256 * 1024
+MAX_TORCH_CLAUSES = 200
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Filename = Annotated[str, AfterValidator(layout.checked)]
+EventNumber = Annotated[int, Field(ge=0, lt=10**12)]
+Size = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _checked_time(text: str) -> str:
+    if datetime.fromisoformat(text).tzinfo is None:
+        raise ValueError("a time needs its zone")
+    return text
+
+
+Time = Annotated[str, AfterValidator(_checked_time)]
+
+
+@lru_cache(maxsize=4096)
+def checked_requirements(lines: tuple[str, ...]) -> tuple[str, ...]:
+    """Raises `ValueError` for requirements on which an installer, or our own index, would fail."""
+    if sum(map(len, lines)) > MAX_REQUIREMENT_CHARACTERS:
+        raise ValueError(f"its requirements are over the limit of {MAX_REQUIREMENT_CHARACTERS:,} characters.")
+    torch_clauses = 0
+    for line in lines:
+        try:
+            requirement = Requirement(line)
+            check_specifiers(requirement.specifier)
+        except RecursionError:
+            raise ValueError(f"Requires-Dist {line[:80]!r} is nested too deeply.") from None
+        except (ValueError, SyntaxError) as error:  # A marker's strings are parsed as Python's.
+            raise ValueError(f"Requires-Dist {line[:80]!r} is not valid: {error}") from None
+        if requirement.name.lower() == "torch":
+            torch_clauses += len(requirement.specifier)
+    # To find a wheel's torch, the index compares each of these with all the others.
+    if torch_clauses > MAX_TORCH_CLAUSES:
+        raise ValueError(f"it compares torch with more than the limit of {MAX_TORCH_CLAUSES} versions.")
+    return lines
+
+
+def check_specifiers(specifiers: SpecifierSet) -> None:
+    """A specifier's version is parsed only when it is first compared, which is where pip would crash."""
+    for specifier in specifiers:
+        specifier.contains("1.0")
+
+
+Requirements = Annotated[tuple[str, ...], Field(fail_fast=True), AfterValidator(checked_requirements)]
 
 
 def now(moment: datetime | None = None) -> str:
@@ -21,14 +69,14 @@ class Record(Stored):
 
     filename: Filename
     sha256: Sha256
-    size: int
+    size: Size
     metadata_sha256: Sha256
-    published: str
+    published: Time
     evidence: Evidence
     summary: str = ""
     requires_python: str | None = None
-    requires_dist: tuple[str, ...] = ()
-    modules: tuple[str, ...] = ()
+    requires_dist: Requirements = ()
+    modules: Strings = ()
     proof: Proof | None = None
     origin: Origin | None = None
     log: Sha256 | None = None

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +12,22 @@ from packaging.utils import canonicalize_name
 from pydantic import ValidationError
 
 from farm.errors import BadInput, FarmError
-from farm.folders import default_store, file_digest
+from farm.folders import default_store, file_digest, work_folder
 from farm.store import layout
+from farm.store.archive import private_wheel
+from farm.store.files import private_copy
 from farm.store.folder import Folder
 from farm.store.inspection import inspect
-from farm.store.journal import Journal
+from farm.store.journal import Journal, damage_report, repair_advice
 from farm.store.ledger import Ledger
-from farm.store.objects import Damaged, Objects, Unavailable
+from farm.store.objects import Damaged, Objects, Unavailable, create_verified
 from farm.store.proof import Evidence, Origin, Proof
 from farm.store.record import Event, Record, now
 
 SNAPSHOT_EVERY = 128
 MAX_REASON = 4000
+
+_log = logging.getLogger("wheelfarm.store")
 
 
 class Conflict(FarmError):
@@ -59,8 +64,13 @@ class Store:
             return False
         try:
             found = int(json.loads(marker)["format"])
-        except (ValueError, TypeError, KeyError):
-            raise Damaged(f"{self.location}/{layout.MARKER} is damaged. Restore it from a backup.") from None
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            found = 0
+        if found < 1:
+            raise Damaged(
+                f"{self.location}/{layout.MARKER} is damaged. Restore it from a backup. "
+                f'In a store that this wheelfarm wrote, it holds {{"format": {layout.FORMAT}}}.'
+            )
         if found > layout.FORMAT:
             raise BadInput(
                 f"{self.location} is a store of format {found}, and this wheelfarm reads up to format "
@@ -82,23 +92,83 @@ class Store:
             )
 
     def record(self, filename: str) -> Record | None:
-        return self.record_at(layout.record(layout.checked(filename)))
+        """The record of this name, or else of another spelling that installers take for the same."""
+        return next(iter(self._matching_records(filename)), None)
+
+    def exact_record(self, filename: str) -> Record | None:
+        """Looks for no other spelling. A record that once existed and is gone is `Damaged`."""
+        key = layout.record(layout.checked(filename))
+        if record := self.record_at(key):
+            return record
+        if self.objects.size(layout.receipt(filename)) is None:
+            return None
+        # A publisher may have written both the record and its receipt since we looked.
+        if record := self.record_at(key):
+            return record
+        raise self.missing_record(filename)
+
+    def missing_record(self, filename: str) -> Damaged:
+        advice = repair_advice(self.location)
+        return Damaged(f"The record of {filename} is missing: {layout.record(filename)} is gone. {advice}")
+
+    def _matching_records(self, filename: str) -> list[Record]:
+        """The exact record, or those of all other spellings. The first release accepted several."""
+        if record := self.exact_record(filename):
+            return [record]
+        wanted, found = layout.canonical(filename), []
+        for key in self.objects.keys(f"{layout.RECORDS}{layout.project_of(filename)}/"):
+            try:
+                matches = layout.canonical(layout.filename_of_record(key)) == wanted
+            except ValueError:
+                continue  # A stray file, which `store check` reports.
+            if matches and (record := self.record_at(key)):
+                found.append(record)
+        return found
 
     def records(self, name: str) -> Iterator[Record]:
         with ThreadPoolExecutor(16) as pool:
             keys = self.objects.keys(f"records/{canonicalize_name(name)}/")
             return filter(None, list(pool.map(self.record_at, keys)))
 
+    def all_records(self) -> tuple[list[Record], list[str]]:
+        """Every record that can be read, and a sentence for each that cannot."""
+
+        def read(key: str) -> Record | str | None:
+            try:
+                return self.record_at(key)
+            except Damaged as problem:
+                return str(problem)
+
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(read, self.objects.keys(layout.RECORDS)))
+        records = [each for each in found if isinstance(each, Record)]
+        return records, [each for each in found if isinstance(each, str)]
+
     def record_at(self, key: str) -> Record | None:
-        try:
-            content = self.objects.get(key)
-            return None if content is None else Record.model_validate_json(content)
-        except ValidationError:
-            raise Damaged(f"{self.location}/{key} is not a record. Restore it from a backup.") from None
+        return self._read_record(key, layout.record)
+
+    def receipt_at(self, key: str) -> Record | None:
+        return self._read_record(key, layout.receipt)
+
+    def _read_record(self, key: str, key_of: Callable[[str], str]) -> Record | None:
+        if (content := self.objects.get(key)) is None:
+            return None
+        with suppress(ValidationError):
+            record = Record.model_validate_json(content)
+            # Another wheel's record, copied here, is damage too.
+            if key_of(record.filename) == key:
+                return record
+        raise Damaged(f"{self.location}/{key} is not a record of that name. {repair_advice(self.location)}")
 
     def ledger(self) -> Ledger:
-        """Every wheel, with its yanks and GPU evidence applied, and the failed builds."""
-        return Ledger.load(self)
+        """Every wheel, with its yanks and GPU evidence applied, and the failed builds.
+
+        Damage that makes it incomplete is in its `problems`, and is logged as a warning.
+        """
+        ledger = Ledger.load(self)
+        if ledger.problems:
+            _log.warning("%s", damage_report(self.location, ledger.problems))
+        return ledger
 
     def publish(
         self,
@@ -111,17 +181,25 @@ class Store:
         attachments: Mapping[str, bytes] | None = None,
     ) -> tuple[Record, bool]:
         """The wheel's record, and whether it is new. Other bytes under a taken name are a `Conflict`."""
-        found, sha256 = inspect(wheel), file_digest(wheel)
-        if existing := self.record(wheel.name):
-            return same_bytes(existing, sha256), False
-        self.make()
-        self.objects.create(layout.wheel(wheel.name, sha256), wheel)
-        self.objects.create(layout.metadata(wheel.name, sha256), found.metadata)
+        layout.checked(wheel.name)
+        # The caller's file may change at any moment. It is read once, and all else is done with the copy.
+        with work_folder() as scratch:
+            copy = private_wheel(wheel, scratch)
+            found, sha256, size = inspect(copy), file_digest(copy), copy.stat().st_size
+            self.journal.require_whole()
+            if matching := self._matching_records(wheel.name):
+                existing = next((each for each in matching if each.sha256 == sha256), matching[0])
+                self._restore_wheel(same_bytes(existing, sha256), copy, found.metadata)
+                return existing, False
+            self.make()
+            create_verified(self.objects, layout.wheel(wheel.name, sha256), copy, sha256)
+        metadata_sha256 = hashlib.sha256(found.metadata).hexdigest()
+        create_verified(self.objects, layout.metadata(wheel.name, sha256), found.metadata, metadata_sha256)
         record = Record(
             filename=wheel.name,
             sha256=sha256,
-            size=wheel.stat().st_size,
-            metadata_sha256=hashlib.sha256(found.metadata).hexdigest(),
+            size=size,
+            metadata_sha256=metadata_sha256,
             published=now(),
             evidence=evidence,
             summary=found.fields.get("summary", "")[:300],
@@ -136,21 +214,75 @@ class Store:
         )
         return self.commit(record, record.model_dump_json(indent=1).encode())
 
-    def commit(self, record: Record, content: bytes) -> tuple[Record, bool]:
+    def _restore_wheel(self, record: Record, wheel: Path, metadata: bytes) -> None:
+        """A wheel must not be called present when its bytes are gone or cut short."""
+        key = layout.wheel(record.filename, record.sha256)
+        if self.objects.size(key) != record.size:
+            create_verified(self.objects, key, wheel, record.sha256)
+        key = layout.metadata(record.filename, record.sha256)
+        if self.objects.size(key) != len(metadata):
+            create_verified(self.objects, key, metadata, record.metadata_sha256)
+
+    def commit(self, record: Record, content: bytes, *, beside: Collection[str] = ()) -> tuple[Record, bool]:
         """List a wheel whose contents are in place.
 
         The event comes first and only tells readers to look for the record. So whenever a publisher
         dies, a wheel is either not published or both recorded and listed.
+
+        `beside` names other spellings that may coexist with this one, for a mirror of a store that has both.
         """
+        if len(content) > layout.MAX_DOCUMENT_BYTES:
+            raise BadInput(f"The record of {record.filename} would be too large to be read again.")
         number = self.journal.append(Event(kind="publish", time=now(), filename=record.filename))
-        added = self.objects.create(layout.record(record.filename), content)
+        claimant = self._claim(record, content)
+        if layout.record(claimant.filename) in map(layout.record, [record.filename, *beside]):
+            added = self._write_record(record.filename, content)
+            winner = record if added else self.exact_record(record.filename) or record
+        else:
+            added, winner = False, self._finish_for(claimant)
         self._snapshot_if_due(number)
-        winner = record if added else self.record(record.filename) or record
         if winner.sha256 != record.sha256:
             with suppress(Unavailable):  # A publisher needs no right to delete.
                 self.objects.delete(layout.wheel(record.filename, record.sha256))
                 self.objects.delete(layout.metadata(record.filename, record.sha256))
         return same_bytes(winner, record.sha256), added
+
+    def _claim(self, record: Record, content: bytes) -> Record:
+        """Settle how the name is spelled, and give the record of the publisher who came first.
+
+        Each spelling has its own record's key, where released readers look. So the conditional write of the
+        record cannot decide between two spellings, and this one does.
+        """
+        key = layout.claim(record.filename)
+        if self.objects.create(key, content):
+            return record
+        try:
+            return self._read_record(key, layout.claim) or record
+        except Damaged:
+            raise Damaged(f"{self.location}/{key} is damaged. Delete it, and publish again.") from None
+
+    def _finish_for(self, claimant: Record) -> Record:
+        """Write the record of the publisher who claimed the name, since it may have been killed."""
+        key = layout.claim(claimant.filename)
+        if not self.exact_record(claimant.filename) and self._holds_contents(claimant):
+            self._write_record(claimant.filename, b"".join(self.objects.stream(key)))
+        if record := self.exact_record(claimant.filename):
+            return record
+        raise Conflict(
+            f"An unfinished publication has reserved this name as {claimant.filename}, and its upload is "
+            f"gone. Use that spelling, or delete {self.location}/{key} and publish again."
+        )
+
+    def _holds_contents(self, record: Record) -> bool:
+        return all(self.objects.size(key) is not None for key in record.contents)
+
+    def _write_record(self, filename: str, content: bytes) -> bool:
+        if not self.objects.create(layout.record(filename), content):
+            return False
+        # The receipt tells a record that was lost from one that a killed publisher never wrote.
+        with suppress(Unavailable):  # The wheel is published even without it.
+            self.objects.create(layout.receipt(filename), content)
+        return True
 
     def add_gpu_evidence(self, filename: str, gpu: str, proof: Proof) -> None:
         """A proof without failures makes the wheel `gpu-tested`. One with failures is only shown."""
@@ -159,7 +291,7 @@ class Store:
     def requires_gpu(self) -> bool:
         try:
             return bool(json.loads(self.objects.get(layout.POLICY) or "{}").get("require") == "gpu-tested")
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, RecursionError):
             raise Damaged(
                 f"{self.location}/{layout.POLICY} is damaged. Run `wheelfarm store require`."
             ) from None
@@ -167,12 +299,12 @@ class Store:
     def require_gpu(self, required: bool) -> None:
         """It holds back only wheels published from now on, since lock files point at the others."""
         self.make()
-        self.objects.replace(
-            layout.POLICY, json.dumps({"require": "gpu-tested" if required else None}).encode()
-        )
-        for entry in () if required else self.ledger().entries():
-            if entry.held:
-                self.append(Event(kind="release", time=now(), filename=entry.filename))
+        with self.journal.batch():
+            policy = {"require": "gpu-tested" if required else None}
+            self.objects.replace(layout.POLICY, json.dumps(policy).encode())
+            for entry in () if required else self.ledger().entries():
+                if entry.held:
+                    self.append(Event(kind="release", time=now(), filename=entry.filename))
 
     def add_failure(self, filename: str, reason: str, log: Path | str | None) -> None:
         """`log` is a file, or what `keep_log` gave for one."""
@@ -190,25 +322,37 @@ class Store:
         self._snapshot_if_due(self.journal.append(event))
 
     def _snapshot_if_due(self, number: int) -> None:
-        if number % SNAPSHOT_EVERY == 0:
-            with suppress(Unavailable):  # The event is safe, and a later writer makes the next snapshot.
-                self.objects.replace(layout.SNAPSHOT, self.ledger().snapshot())
+        if number % SNAPSHOT_EVERY:
+            return
+        with suppress(Unavailable):  # The event is safe, and a later writer makes the next snapshot.
+            ledger = Ledger.load(self)
+            # Readers would never go back for a skipped event, even after it is restored.
+            if not ledger.skipped:
+                self.objects.replace(layout.SNAPSHOT, ledger.snapshot())
 
     def _published(self, filename: str) -> str:
-        if not (record := self.record(filename)):
+        names = [record.filename for record in self._matching_records(filename)]
+        if not names:
             raise BadInput(f"{filename} is not in the store at {self.location}. Check its name, and --store.")
-        return record.filename
+        if len(names) > 1:
+            raise BadInput(f"{filename} may mean {' or '.join(names)}. Give one of these names.")
+        return names[0]
 
     def _attach(self, content: bytes) -> str:
         sha256 = hashlib.sha256(content).hexdigest()
-        self.objects.create(layout.attachment(sha256), content)
+        create_verified(self.objects, layout.attachment(sha256), content, sha256)
         return sha256
 
     def keep_log(self, log: Path | bytes | None) -> str | None:
         if log is None:
             return None
-        sha256 = file_digest(log) if isinstance(log, Path) else hashlib.sha256(log).hexdigest()
-        self.objects.create(layout.log(sha256), log)
+        with work_folder() as scratch:
+            # A process may still be adding to the log.
+            content = private_copy(log, scratch) if isinstance(log, Path) else log
+            sha256 = (
+                file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+            )
+            create_verified(self.objects, layout.log(sha256), content, sha256)
         return sha256
 
     def last_failures_log(self, filename: str) -> str:
