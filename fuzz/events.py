@@ -7,16 +7,20 @@ a mirror and a repair must then either work or raise `FarmError`, and a repaired
 """
 
 import gzip
+import json
 import logging
+import random
 import sys
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import atheris
 
-with atheris.instrument_imports(include=["farm", "index_server", "packaging"]):
+with atheris.instrument_imports(include=["farm", "index_server"]):
     from farm.errors import FarmError
     from farm.store import Damaged, Store, audit, board, copying, layout
     from index_server import api, simple
@@ -24,6 +28,25 @@ with atheris.instrument_imports(include=["farm", "index_server", "packaging"]):
     from index_server.library import Library
 
 from tests.store.wheels import ORIGIN, PROOF, make_wheel
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    10**11,
+    10**30,
+    1e999,
+    "",
+    "yank",
+    "publish",
+    "gpu",
+    "lost",
+    "../x",
+    [],
+    [""],
+    {},
+]
 
 
 class Memory:
@@ -68,6 +91,41 @@ class Memory:
 
     def signed_url(self, key: str) -> None:
         return None
+
+
+def map_without_threads(_pool: object, function: Callable[..., Any], *items: Any) -> Iterator[Any]:
+    """Starting threads would take most of the time, and would make the coverage vary between runs."""
+    return iter(list(map(function, *items)))
+
+
+def mutate(data: bytes, max_size: int, seed: int) -> bytes:
+    """Mostly change one value of the JSON, since a change of random bytes seldom leaves it JSON."""
+    chance, lines = random.Random(seed), data[1:].splitlines()
+    try:
+        documents = [json.loads(data[1:])] if lines and lines[0] == b"{" else [json.loads(x) for x in lines]
+    except (ValueError, RecursionError):
+        documents = []
+    if not documents or chance.random() < 0.2:
+        return bytes(atheris.Mutate(data, max_size))
+    changed = change_one_value(documents, chance)
+    return (data[:1] + "\n".join(map(json.dumps, changed)).encode())[:max_size]
+
+
+def change_one_value(value: Any, chance: random.Random) -> Any:
+    """Changes a list or a dictionary in place."""
+    places = list(value) if isinstance(value, dict) else list(range(len(value)))
+    place = chance.choice(places)
+    inner = value[place]
+    if inner and isinstance(inner, dict | list) and chance.random() < 0.9:
+        change_one_value(inner, chance)
+    elif isinstance(inner, str) and chance.random() < 0.7:
+        text = inner.encode(errors="replace")
+        value[place] = atheris.Mutate(text, len(text) + 16).decode(errors="replace")
+    elif chance.random() < 0.2:
+        del value[place]
+    else:
+        value[place] = chance.choice(ODD_VALUES)
+    return value
 
 
 def sound_store(folder: Path) -> tuple[dict[str, bytes], list[str]]:
@@ -121,7 +179,8 @@ def try_store(contents: dict[str, bytes], filename: str) -> None:
 
 def main() -> None:
     logging.disable()
-    with tempfile.TemporaryDirectory() as name:
+    no_threads = patch("concurrent.futures.ThreadPoolExecutor.map", map_without_threads)
+    with no_threads, tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sound, filenames = sound_store(folder)
         keys = sorted(key for key in sound if layout.max_bytes(key) and not key.startswith(layout.CLAIMS))
@@ -140,7 +199,9 @@ def main() -> None:
                 content = gzip.compress(content)
             try_store(sound | {key: content}, filenames[0])
 
-        atheris.Setup([*sys.argv, "-timeout=10", "-rss_limit_mb=2048", *_corpus(corpus)], try_input)
+        # The seeds all make a sound store, so they have the same coverage, and libFuzzer would keep one.
+        options = ["-timeout=10", "-rss_limit_mb=2048", "-keep_seed=1", "-len_control=0"]
+        atheris.Setup([*sys.argv, *options, *_corpus(corpus)], try_input, custom_mutator=mutate)
         atheris.Fuzz()
 
 

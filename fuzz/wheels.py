@@ -83,7 +83,13 @@ def main() -> None:
             (corpus / str(index)).write_bytes(bytes([kind]) + seed)
         # A file on the command line is an input to try again, and libFuzzer then takes no corpus.
         given = any(Path(argument).is_file() for argument in sys.argv[1:])
-        arguments = [*sys.argv, "-timeout=10", "-rss_limit_mb=2048", *([] if given else [str(corpus)])]
+        arguments = [
+            *sys.argv,
+            "-timeout=10",
+            "-rss_limit_mb=2048",
+            "-keep_seed=1",
+            *([] if given else [str(corpus)]),
+        ]
         atheris.Setup(arguments, partial(try_input, folder))
         atheris.Fuzz()
 
