@@ -2,4 +2,6 @@
 
 from farm._released import hook
 
+__version__ = "0.1.0"
+
 hook.install()

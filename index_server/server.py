@@ -1,5 +1,6 @@
 """Run the index on a port."""
 
+import asyncio
 import os
 import socket
 import threading
@@ -16,7 +17,10 @@ from index_server.app import Settings, create_app
 from index_server.front import MAX_HEADERS, MAX_URL
 from index_server.watcher import Watcher
 
+REQUEST_SECONDS = 8.0
+"""How long a client may take over sending one request."""
 _GRACE_SECONDS = 5
+_TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
 def serve(
@@ -101,13 +105,53 @@ class _BoundedProtocol(HttpToolsProtocol):
     """httptools is fast, but would gather a request's head for as long as a client sends one."""
 
     _unfinished = 0
+    _request_is_whole = False
+    _request_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # uvicorn's own timer runs only between a response and the next byte.
+        self._start_request_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_request_timer()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._unfinished += len(data)
+        # Set here as well, because the parser skips empty lines without beginning a message.
+        self._request_is_whole = False
         super().data_received(data)
         if self._unfinished > 2 * (MAX_HEADERS + MAX_URL) and not self.transport.is_closing():
             self.send_400_response("The request is too large.")
+        elif not self._request_is_whole and not self._request_timer:
+            self._start_request_timer()
+
+    def on_message_begin(self) -> None:
+        self._request_is_whole = False
+        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         self._unfinished = 0
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._request_is_whole = True
+        self._stop_request_timer()
+        super().on_message_complete()
+
+    def _start_request_timer(self) -> None:
+        self._request_timer = self.loop.call_later(REQUEST_SECONDS, self._drop_slow_client)
+
+    def _stop_request_timer(self) -> None:
+        if self._request_timer:
+            self._request_timer.cancel()
+            self._request_timer = None
+
+    def _drop_slow_client(self) -> None:
+        if self.cycle and not self.cycle.response_complete:
+            # An earlier request's download is still running, and must not be cut.
+            self._start_request_timer()
+        elif not self.transport.is_closing():
+            self.transport.write(_TIMED_OUT)
+            self.transport.close()

@@ -1,5 +1,6 @@
 """From a recipe's matrix, and what the user chose, to builds."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, product
@@ -9,9 +10,12 @@ from farm.catalog.build import Build, Host
 from farm.catalog.model import Recipe
 from farm.combos import FALLBACK, Archs, Minor, Runtime
 from farm.combos.combination import AXES, distance
-from farm.errors import BadInput
+from farm.errors import BadInput, Refused
 
 MAX_BUILDS = 20_000
+MAX_SECONDS = 5.0
+"""Of processor time for one recipe. A count cannot bound it: ranges try builds that they then drop, and
+the advice for one refusal may take thousands of tries."""
 _TRIED = 24
 """Enough for every Python and GPU of one torch. More would only find the same ones again."""
 
@@ -42,11 +46,37 @@ class Selection:
 def expand(recipe: Recipe, selection: Selection | None = None) -> list[Build]:
     """The recipe's builds, narrowed or moved to the selection. Some may have a `refusal`."""
     selection = selection or Selection()
-    matrix = _matrix(recipe, selection)
-    return _distinct(build for point in selection.points() for build in _at(point, matrix))
+    deadline = time.thread_time() + MAX_SECONDS
+    matrix = _matrix(recipe, selection, deadline)
+    found: list[Build] = []
+    for point in selection.points():
+        found += _at(point, matrix)
+        _require_time_left(recipe, deadline)
+    builds = _distinct(found)
+    _explain_refusals(builds, deadline)
+    return builds
 
 
-def _matrix(recipe: Recipe, selection: Selection) -> list[Build]:
+def _require_time_left(recipe: Recipe, deadline: float) -> None:
+    if time.thread_time() > deadline:
+        raise BadInput(
+            f"{recipe.name} has more combinations than can be tried within the limit of {MAX_SECONDS:.0f} "
+            "seconds. Give fewer values in its matrix or in the options."
+        )
+
+
+def _explain_refusals(builds: list[Build], deadline: float) -> None:
+    """A build keeps its refusal, so the slow search for advice is done here, where it can be ended."""
+    refused = [build for build in builds if build.obstacle]
+    for build in refused:
+        if build.refusal and time.thread_time() > deadline:
+            raise Refused(
+                f"{refused[0].refusal}\n{len(refused)} combinations cannot be built, which is more than can "
+                f"be explained within the limit of {MAX_SECONDS:.0f} seconds. Give fewer values."
+            )
+
+
+def _matrix(recipe: Recipe, selection: Selection, deadline: float) -> list[Build]:
     builds, toolchain = [], (selection.host, selection.container, selection.stand_in)
     for release, row in ((each, row) for each in recipe.release for row in each.matrix):
         trim, has_range = tuple(sorted(set(selection.trim or row.trim))), row.has_range
@@ -55,6 +85,7 @@ def _matrix(recipe: Recipe, selection: Selection) -> list[Build]:
             builds += [] if has_range and build.obstacle else [build]
             if len(builds) > MAX_BUILDS:
                 raise BadInput(f"The matrix of {recipe.name} has more builds than the limit of {MAX_BUILDS}.")
+            _require_time_left(recipe, deadline)
     if not builds:
         raise BadInput(f"{recipe.folder / 'recipe.toml'}: nothing in its matrix's ranges can be built.")
     return builds

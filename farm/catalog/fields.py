@@ -17,6 +17,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainValidator,
     WrapValidator,
     model_validator,
@@ -25,6 +26,11 @@ from pydantic import (
 from farm.combos import Arch, Archs, Minor, Runtime, Tag, parse_archs, parse_python, parse_torch
 
 T = TypeVar("T")
+
+MAX_WORD_LENGTH = 200
+"""For a name or a version, which becomes a part of a file's name."""
+MAX_TEXT_LENGTH = 4000
+"""For a path or a requirement."""
 
 
 class Table(BaseModel):
@@ -52,13 +58,26 @@ class Table(BaseModel):
         return known
 
 
-def _text(parse: Callable[[str], Any]) -> PlainValidator:
+def _text(parse: Callable[[str], Any], limit: int | None = MAX_WORD_LENGTH) -> PlainValidator:
     def validate(value: Any) -> Any:
         if isinstance(value, bool) or not isinstance(value, str | int):
             raise ValueError(f"expected text in quotes, not {value!r}.")
-        return parse(str(value).strip())
+        text = str(value).strip()
+        if limit and len(text) > limit:
+            raise ValueError(f"it has {len(text)} characters, and the limit is {limit}.")
+        try:
+            return parse(text)
+        except RecursionError:  # a requirement's marker may have brackets within brackets
+            raise ValueError("it is nested too deeply.") from None
 
     return PlainValidator(validate)
+
+
+def _number(value: Any) -> Any:
+    # pydantic would take true for 1.
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}.")
+    return value
 
 
 def _matching(pattern: str, expected: str, change: Callable[[str], str] = str) -> PlainValidator:
@@ -82,6 +101,8 @@ def _inside(text: str) -> str:
     path = PurePosixPath(text.replace("\\", "/"))
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{text!r} leaves its folder. Give a relative path without '..'.")
+    if any(len(part.encode()) > 255 for part in path.parts):
+        raise ValueError(f"{text!r} has a part that is longer than a file's name may be.")
     return str(path)
 
 
@@ -98,6 +119,8 @@ def _range(text: str) -> SpecifierSet:
 def _range_or_values(value: Any, values: Callable[[Any], Any]) -> Any:
     text = value.strip().lower() if isinstance(value, str) else ""
     if text == "all" or text.startswith(("<", ">", "!=")):
+        if len(text) > MAX_WORD_LENGTH:
+            raise ValueError(f"the range has {len(text)} characters, and the limit is {MAX_WORD_LENGTH}.")
         return SpecifierSet("" if text == "all" else text)
     return values(value)
 
@@ -124,12 +147,12 @@ else:  # as a union, pydantic would report each error twice
 Name = Annotated[NormalizedName, _text(lambda text: canonicalize_name(text, validate=True))]
 PublicVersion = Annotated[Version, _text(_public_version)]
 Range = Annotated[SpecifierSet, _text(_range)]
-Dependency = Annotated[str, _text(lambda text: str(Requirement(text)))]
-InnerPath = Annotated[str, _text(_inside)]
+Dependency = Annotated[str, _text(lambda text: str(Requirement(text)), MAX_TEXT_LENGTH)]
+InnerPath = Annotated[str, _text(_inside, MAX_TEXT_LENGTH)]
 Word = Annotated[str, _matching("[a-z]+", "one word of letters", str.lower)]
 Module = Annotated[str, _matching(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name, as it is imported")]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
-Setting = Annotated[str, _text(str)]
+Setting = Annotated[str, _text(str, None)]
 Sha256 = Annotated[str, _matching("[0-9a-f]{64}", "a SHA-256 of 64 hexadecimal digits", str.lower)]
 Commit = Annotated[str, _matching("[0-9a-f]{40}", "a full commit of 40 hexadecimal digits", str.lower)]
 ProvenTag = Annotated[Tag, _text(Tag.parse)]
@@ -145,3 +168,12 @@ WheelArchs = Annotated[
     _text(parse_archs),
     BeforeValidator(lambda value: "+".join(map(str, value)) if isinstance(value, list) else value),
 ]
+
+# Each limit is far above any real value, and keeps the sums and file names made from it within reason.
+Seconds = Annotated[float, Field(gt=0, le=10**6, allow_inf_nan=False), BeforeValidator(_number)]
+Count = Annotated[int, Field(gt=0, le=10**6), BeforeValidator(_number)]
+Megabytes = Annotated[int, Field(gt=0, le=10**7), BeforeValidator(_number)]
+Size = Annotated[int, Field(gt=0, lt=10**9), BeforeValidator(_number)]
+Revision = Annotated[int, Field(ge=0, lt=10**14), BeforeValidator(_number)]
+"""It may be a date and time, as in 20260131120000."""
+CxxStandard = Annotated[int, Field(gt=0, le=99), BeforeValidator(_number)]

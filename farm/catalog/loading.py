@@ -1,6 +1,5 @@
 """Find recipes and read them, with errors that name the file, the key and the fix."""
 
-import tomllib
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +11,7 @@ from pydantic_core import ErrorDetails
 from farm.catalog.fields import Table
 from farm.catalog.model import Recipe
 from farm.errors import BadInput
+from farm.system.files import NotParsed, read_toml
 
 MAX_RECIPE_BYTES = 256 * 1024
 RECIPE_FILE, STACK_FILE = "recipe.toml", "stack.toml"
@@ -80,19 +80,9 @@ def load_table(model: type[M], file: Path) -> M:
 
 def _read(file: Path) -> dict[str, object]:
     try:
-        if file.stat().st_size > MAX_RECIPE_BYTES:
-            raise BadInput(f"{file} is larger than {MAX_RECIPE_BYTES // 1024} KiB, the limit for a recipe.")
-        # Numbers keep their spelling, so that an unquoted 3.10 is not 3.1.
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"), parse_float=str)
-    except OSError as error:
-        raise BadInput(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = 'Text and versions go in straight quotes, as in version = "2.8.3".'
-        raise BadInput(f"{file} is not valid TOML: {error}. {hint}") from None
-    except RecursionError:
-        raise BadInput(f"{file} is nested too deeply to be a recipe.") from None
+        return read_toml(file, MAX_RECIPE_BYTES, "a recipe")
+    except NotParsed as error:
+        raise BadInput(f'{error} Text and versions go in straight quotes, as in version = "2.8.3".') from None
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -101,7 +91,9 @@ def _explain(error: ErrorDetails) -> str:
         message = f"missing. Add the key {error['loc'][-1]!r}."
     else:
         message = error["msg"].removeprefix("Value error, ")
-    return f"{key.lstrip('.')}: {message}" if key else message
+    explained = f"{key.lstrip('.')}: {message}" if key else message
+    # A message quotes the value, which may be most of the file. The fix stands at its end.
+    return explained if len(explained) <= 1000 else f"{explained[:200]} ... {explained[-400:]}"
 
 
 def _check_files(recipe: Recipe, file: Path) -> None:

@@ -6,12 +6,15 @@ from itertools import product
 from typing import Self
 
 from packaging.specifiers import SpecifierSet
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from farm.catalog import fields as f
 from farm.catalog.fields import Choice, Some, T, Table
 from farm.combos import Combination, Minor
 from farm.combos.facts import PUBLISHED
+
+_KNOWN_TORCHES = {torch: torch for torch, _ in PUBLISHED}
+_KNOWN_PYTHONS = {python: python for span in PUBLISHED.values() for python in span}
 
 
 class Row(Table):
@@ -23,7 +26,7 @@ class Row(Table):
     python: Choice[f.PythonVersion]
     arch: Some[f.WheelArchs]
     tag: f.TagForm = "long"
-    trim: Some[PositiveInt] = ()
+    trim: Some[f.Size] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -47,16 +50,23 @@ class Row(Table):
 
     @property
     def _torches(self) -> list[Minor]:
-        return _chosen(self.torch, {torch: torch for torch, _ in PUBLISHED})
+        return _chosen(self.torch, _KNOWN_TORCHES)
 
     def combinations(self) -> Iterator[Combination]:
         known = {runtime: runtime.version for _, runtime in PUBLISHED if runtime.kind == self.kind}
-        pythons = _chosen(self.python, {python: python for span in PUBLISHED.values() for python in span})
-        for runtime, torch in product(_chosen(getattr(self, self.kind), known), self._torches):
+        pythons = _chosen(self.python, _KNOWN_PYTHONS)
+        runtimes, torches, has_range = _chosen(getattr(self, self.kind), known), self._torches, self.has_range
+        if has_range:
+            # Dropped first, because long lists of unknown versions would multiply into a loop that
+            # yields nothing, and which the caller therefore cannot end.
+            runtimes = [runtime for runtime in runtimes if runtime in known]
+            torches = [torch for torch in torches if torch in _KNOWN_TORCHES]
+            pythons = [python for python in pythons if python in _KNOWN_PYTHONS]
+        for runtime, torch in product(runtimes, torches):
             published = PUBLISHED.get((torch, runtime), ())
-            for python, archs in product(pythons, self.arch):
-                if python in published or not self.has_range:
-                    yield Combination(runtime, torch, python, archs)
+            kept = [python for python in pythons if python in published] if has_range else pythons
+            for python, archs in product(kept, self.arch):
+                yield Combination(runtime, torch, python, archs)
 
 
 def _chosen(choice: tuple[T, ...] | SpecifierSet, known: dict[T, Minor]) -> list[T]:

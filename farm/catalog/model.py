@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from farm.catalog import fields as f
 from farm.catalog.fields import Many, Some, Table
 from farm.catalog.matrix import Incompatible, Row, within
 from farm.combos import Combination
+
+MAX_RULES = 200
+"""For the lists of a release that are gone through for each of its builds."""
 
 
 class Source(Table):
@@ -37,7 +40,7 @@ class Trim(Table):
     """Kernels that come in sizes, of which a user may want only some."""
 
     name: f.Word
-    sizes: Some[PositiveInt]
+    sizes: Some[f.Size]
     files: Many[f.InnerPath]
 
     @model_validator(mode="after")
@@ -55,9 +58,9 @@ class Cost(Table):
     """What such files take for one architecture, until this machine has timed them."""
 
     files: f.InnerPath
-    count: PositiveInt = 1
-    seconds: PositiveFloat
-    memory_mb: PositiveInt
+    count: f.Count = 1
+    seconds: f.Seconds
+    memory_mb: f.Megabytes
 
 
 class Assertion(Table):
@@ -78,7 +81,7 @@ class Companion(Table):
 
 class Release(Table):
     version: f.PublicVersion
-    revision: NonNegativeInt = 0
+    revision: f.Revision = 0
     source: Source
     modules: Some[f.Module]
     env: dict[f.Variable, f.Setting] = Field(default_factory=dict)
@@ -92,11 +95,11 @@ class Release(Table):
     links_torch: bool = True
     system_libraries: Many[str] = ()
     torch_free: Many[f.InnerPath] = ()
-    torch_free_std: PositiveInt = 17
+    torch_free_std: f.CxxStandard = 17
     lean: Many[f.InnerPath] = ()
     trim: Trim | None = None
-    cost: Many[Cost] = ()
-    incompatible: Many[Incompatible] = ()
+    cost: Many[Cost] = Field((), max_length=MAX_RULES)
+    incompatible: Many[Incompatible] = Field((), max_length=MAX_RULES)
     assertion: Many[Assertion] = ()
     companion: Many[Companion] = ()
     proven: Many[f.ProvenTag] = ()

@@ -1,11 +1,13 @@
 """Stacks: named sets of releases that work together. docs/stacks.md describes each key."""
 
+from itertools import islice
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from pydantic import Field, PrivateAttr
 
 from farm.catalog import fields as f
+from farm.catalog.expansion import MAX_BUILDS
 from farm.catalog.fields import Many, Table
 from farm.catalog.loading import CATALOGUE, STACK_FILE, catalogue_names, find_recipe, load_table, stack_names
 from farm.catalog.matrix import Row
@@ -48,7 +50,7 @@ def find_stack(wanted: str) -> Stack | None:
         return _load(CATALOGUE / name / STACK_FILE)
     path = Path(wanted.strip())
     file = path if path.name == STACK_FILE else path / STACK_FILE
-    return _load(file) if name not in catalogue_names() and file.is_file() else None
+    return _load(file) if name not in catalogue_names() and file.exists() else None
 
 
 def recipes_named(wanted: str) -> tuple[Recipe, ...]:
@@ -58,6 +60,11 @@ def recipes_named(wanted: str) -> tuple[Recipe, ...]:
 def _load(file: Path) -> Stack:
     stack = load_table(Stack, file)
     stack._folder = file.parent.resolve()
+    combinations = (combination for row in stack.matrix for combination in row.combinations())
+    if len(list(islice(combinations, MAX_BUILDS + 1))) * len(stack.packages) > MAX_BUILDS:
+        raise BadInput(
+            f"{file}: its packages and its matrix give more builds than the limit of {MAX_BUILDS}."
+        )
     try:
         stack._recipes = tuple(_member(stack, package) for package in stack.packages)
     except BadInput as error:

@@ -116,6 +116,8 @@ def doctor(
     _at_most_one(python=python, facts=facts, log=log)
     source, interpreter, nothing = Index(index) if index else None, None, "No problem found."
     if log is not None:
+        if log == "-" and sys.stdin is None:
+            raise BadInput("--log - reads standard input, which is closed. Give the log's file.")
         if log == "-" and sys.stdin.isatty():
             say("Paste the log, then press Ctrl-D.")
         found = Report(None, logs.explain(sys.stdin.buffer) if log == "-" else logs.explain_file(Path(log)))

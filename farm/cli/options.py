@@ -1,15 +1,28 @@
 """Options that several commands share. Each can also be set as a `WHEELFARM_*` variable."""
 
+import math
 from contextvars import ContextVar
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
+MAX_NUMBER = 1_000_000
+"""For a numeric option that has no upper limit of its own."""
+
 
 def option(name: str, help: str, metavar: str | None = None, **settings: Any) -> Any:
     variable = "WHEELFARM_" + name.upper().replace("-", "_")
+    if "min" in settings:
+        settings = {"max": MAX_NUMBER, "callback": _refuse_nan} | settings
     return typer.Option(f"--{name}", help=help, metavar=metavar, envvar=variable, **settings)
+
+
+def _refuse_nan(value: float | None) -> float | None:
+    """It is neither below nor above any limit, so a range lets it through."""
+    if value is not None and math.isnan(value):
+        raise typer.BadParameter("nan is not a number.")
+    return value
 
 
 _JSON = ContextVar("json", default=False)

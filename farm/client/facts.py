@@ -1,6 +1,5 @@
 """Read a `--facts` file, and put the GPUs of `--arch` in place of a machine's own."""
 
-import json
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -11,8 +10,10 @@ from pydantic import ValidationError
 
 from farm.combos import Machine, parse_archs
 from farm.errors import BadInput
+from farm.system.files import NotParsed, read_json
 
 MAX_FACTS_BYTES = 1024 * 1024
+MAX_FACT_LENGTH = 1000
 _SOURCE = "`wheelfarm doctor --json` on that machine writes such a file."
 
 
@@ -22,6 +23,7 @@ def read_facts(file: Path) -> Machine:
     written = written.get("facts", written) if isinstance(written, dict) else written
     if not isinstance(written, dict):
         raise BadInput(f"{file} does not hold the facts of one machine. {_SOURCE}")
+    _require_short(written, file)
     facts = {key.strip().lower().replace("-", "_"): value for key, value in written.items()}
     if unknown := next((key for key in facts if key not in Machine.model_fields), None):
         close = get_close_matches(unknown, Machine.model_fields, n=1)
@@ -46,17 +48,18 @@ def read_facts(file: Path) -> Machine:
 
 def _read(file: Path) -> Any:
     try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_FACTS_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"Cannot read {file}: {error.strerror}.") from None
-    if len(content) > MAX_FACTS_BYTES:
-        raise BadInput(f"{file} is larger than {MAX_FACTS_BYTES >> 20} MiB, the limit for facts.")
-    try:
-        # Numbers keep their spelling, so that an unquoted 3.10 is not 3.1.
-        return json.loads(content, parse_float=str)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{file} is not JSON: {error}. {_SOURCE}") from None
+        return read_json(file, MAX_FACTS_BYTES, "facts")
+    except NotParsed as error:
+        raise BadInput(f"{error} {_SOURCE}") from None
+
+
+def _require_short(value: object, file: Path) -> None:
+    """Versions are parsed long after this, and Python refuses a number with thousands of digits."""
+    if isinstance(value, dict | list):
+        for inner in [*value, *value.values()] if isinstance(value, dict) else value:
+            _require_short(inner, file)
+    elif isinstance(value, str) and len(value) > MAX_FACT_LENGTH:
+        raise BadInput(f"{file}: {value[:40]!r}... is longer than the limit of {MAX_FACT_LENGTH} characters.")
 
 
 def with_gpus(machine: Machine, given: Sequence[str]) -> Machine:

@@ -3,24 +3,33 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import requests
+from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
 from farm.client.versions import parse_requirements
 from farm.combos.claims import Claims
+from farm.combos.tag import MAX_FILENAME_LENGTH
 from farm.errors import BadInput, FarmError
+from farm.toolchain.limited_http import MAX_PAGE_BYTES, OverLimit, limited_session
 
-MAX_ANSWER_BYTES = 64 * 1024 * 1024
+MAX_ANSWER_BYTES = MAX_PAGE_BYTES
+MAX_ANSWER_VALUES = 1_000_000
+MAX_WHEEL_BYTES = 8 * 1024**3
 TOKEN_VARIABLE = "WHEELFARM_TOKEN"
-_PATIENCE = (10, 60)
+_ANSWER_TIMEOUT = 8
+"""Seconds of silence. An index answers from memory."""
+_DOWNLOAD_TIMEOUT = (8, 60)
+"""To connect, and of silence. A wheel may have to come from a bucket first."""
 T = TypeVar("T", bound=BaseModel)
 
 
@@ -68,21 +77,27 @@ class Offer(BaseModel):
         return any(module in (each, *each.split(".")) for each in self.modules)
 
 
+def _with_short_filename(wheel: object) -> object:
+    if isinstance(wheel, dict) and len(str(wheel.get("filename"))) > MAX_FILENAME_LENGTH:
+        raise ValueError("its filename is longer than a file's name may be")
+    return wheel
+
+
 class _Package(BaseModel):
     name: str = Field(pattern=r"^[a-z0-9-]+$")
     modules: tuple[str, ...] = ()
-    wheels: list[Offer] = []
+    wheels: list[Annotated[Offer, BeforeValidator(_with_short_filename)]] = Field(default=[], fail_fast=True)
 
 
 class _Listing(BaseModel):
-    packages: list[_Package]
+    packages: list[_Package] = Field(fail_fast=True)
 
 
 class Index:
     def __init__(self, url: str) -> None:
         """The token is split off at once, so that no message can hold it."""
         parts, self.root = _split(url.strip())
-        self._session = requests.Session()
+        self._session = limited_session()
         if parts.username or parts.password:
             self._session.auth = (unquote(parts.username or ""), unquote(parts.password or ""))
         self._offers: dict[str, list[Offer]] = {}
@@ -109,10 +124,26 @@ class Index:
     def offers(self, name: str) -> list[Offer]:
         if name in self.modules and name not in self._offers:
             wheels = self._ask(f"api/v1/packages/{name}", _Package).wheels
-            self._offers[name] = [wheel for wheel in wheels if wheel.name == name]
+            self._offers[name] = [wheel for wheel in wheels if wheel.name == name and self._is_usable(wheel)]
         return self._offers.get(name, [])
 
+    def _is_usable(self, wheel: Offer) -> bool:
+        """Parse now what is otherwise parsed while choosing, where nothing could name the index."""
+        try:
+            SpecifierSet(wheel.requires_python or "").contains("3.12")
+            _ = wheel.claims
+        except ValueError as error:
+            if wheel.yanked:
+                return False
+            raise FarmError(
+                f"{self.root} lists {wheel.filename} with metadata that cannot be read: {str(error)[:200]}. "
+                "Ask whoever runs the index to yank it."
+            ) from None
+        return True
+
     def download(self, offer: Offer, to: Path) -> None:
+        if offer.size > MAX_WHEEL_BYTES:
+            raise FarmError(f"{offer.filename} is larger than the limit of {MAX_WHEEL_BYTES >> 30} GiB.")
         seen = hashlib.sha256()
         with to.open("wb") as file:
             for block in self._stream(offer.url, offer.size):
@@ -125,26 +156,38 @@ class Index:
             )
 
     def _ask(self, path: str, model: type[T]) -> T:
+        with self._get(path, stream=False) as response:
+            content = response.content
+        wrong = f"{self.root}/{path} is not a wheelfarm index's answer"
+        # A parsed value takes many times the two bytes that can spell it.
+        if sum(map(content.count, (b",", b"[", b"{"))) > MAX_ANSWER_VALUES:
+            raise FarmError(f"{wrong}: it has more values than the limit of {MAX_ANSWER_VALUES:,}.")
         try:
-            return model.model_validate_json(b"".join(self._stream(path, MAX_ANSWER_BYTES)))
-        except ValidationError:
-            raise FarmError(
-                f"{self.root}/{path} is not a wheelfarm index's answer. Give --index its root."
-            ) from None
+            return model.model_validate_json(content)
+        except ValidationError as invalid:
+            raise FarmError(f"{wrong} ({_first_problem(invalid)}). Give --index its root.") from None
 
     def _stream(self, path: str, limit: int) -> Iterator[bytes]:
-        url, size = f"{self.root}/{path}", 0
+        size = 0
+        with self._get(path, stream=True) as response:
+            for block in response.iter_content(1 << 20):
+                if (size := size + len(block)) > limit:
+                    raise FarmError(f"{self.root}/{path} is larger than the {limit} bytes that it may be.")
+                yield block
+
+    @contextmanager
+    def _get(self, path: str, *, stream: bool) -> Iterator[requests.Response]:
+        url, timeout = f"{self.root}/{path}", _DOWNLOAD_TIMEOUT if stream else _ANSWER_TIMEOUT
         try:
-            with self._session.get(url, stream=True, timeout=_PATIENCE) as response:
+            with self._session.get(url, stream=stream, timeout=timeout) as response:
                 if not response.ok:
                     raise FarmError(
                         f"{url} answered {response.status_code}. {self._advice(response.status_code)}"
                     )
-                for block in response.iter_content(1 << 20):
-                    if (size := size + len(block)) > limit:
-                        raise FarmError(f"{url} is larger than the {limit} bytes that it may be.")
-                    yield block
-        except requests.RequestException as error:
+                yield response
+        except OverLimit as error:
+            raise FarmError(f"Gave up on {url}. {error} Check --index and the network.") from None
+        except (requests.RequestException, ValueError) as error:  # the latter for a malformed redirect
             raise FarmError(
                 f"Cannot reach {self.root}: {_cause(error)}. Check --index and the network."
             ) from None
@@ -157,6 +200,15 @@ class Index:
                 else "Give its token, as in https://token:TOKEN@host."
             )
         return "Give --index the root of a wheelfarm index." if status == 404 else "Try again later."
+
+
+def _first_problem(invalid: ValidationError) -> str:
+    # pydantic lists all of the errors or none.
+    if invalid.error_count() > 1000:
+        return f"{invalid.error_count()} values are wrong"
+    error = invalid.errors()[0]
+    place = ".".join(map(str, error["loc"]))
+    return (f"{place}: {error['msg']}" if place else error["msg"])[:300]
 
 
 def _split(url: str) -> tuple[SplitResult, str]:

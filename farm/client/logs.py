@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,36 +12,38 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+import regex
+
 from farm.client import knowledge
 from farm.client.finding import Finding, distinct
-from farm.client.patterns import Pattern
+from farm.client.patterns import Pattern, vocabulary_of
 from farm.client.rules import LogRule
 from farm.client.symbols import Symbol
 from farm.errors import BadInput
+from farm.system.files import open_input
 
 MAX_LOG_BYTES = 256 * 1024 * 1024
 CHUNK_BYTES = 4 * 1024 * 1024
 NEAR_BYTES = 16 * 1024
 """How far `near` and `unless` look to either side. One compiler command can take several thousand."""
+MAX_SECONDS_PER_CHUNK = 5.0
+"""Of processor time. A real log takes a small part of it."""
 _MATCHES_PER_CHUNK = 50
+_STRAY_BYTES, _STRAY_SHARE = 8, 0.2
+"""A log may have this many bytes that are not text, or this share of them."""
 _ESCAPES = (b"^[[", b"\\x1b[", b"\\u001b[", b"\\033[", "␛[".encode(), "\ufffd[".encode())
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _COLOUR_WITHOUT_ESCAPE = re.compile(rb"\[\d{1,2}(?:;\d{1,3}){0,8}m")
 
 
 def explain_file(file: Path) -> list[Finding]:
-    try:
-        with file.open("rb") as stream:
-            _hold_to_limit(os.fstat(stream.fileno()).st_size)
-            return explain(stream)
-    except OSError as error:
-        raise BadInput(
-            f"Cannot read {file}: {error.strerror}. Give a log's file, or - to paste one."
-        ) from None
+    with open_input(file) as stream:
+        _hold_to_limit(os.fstat(stream.fileno()).st_size)
+        return explain(stream)
 
 
 def explain_text(text: str) -> list[Finding]:
-    return explain(BytesIO(text.encode(errors="replace")))
+    return explain(BytesIO(text.replace("\0", " ").encode(errors="replace")))
 
 
 def explain(stream: BinaryIO) -> list[Finding]:
@@ -59,10 +62,20 @@ def _hold_to_limit(size: int) -> None:
         )
 
 
+def _require_text(start: bytes) -> None:
+    """No rule would match such a file, and "no known cause" would be the wrong answer."""
+    text_bytes = len(start.decode(errors="ignore").encode()) - start.count(b"\0")
+    # Real logs have stray bytes, as where two compilers wrote at once and cut a character in half.
+    if len(start) - text_bytes > max(_STRAY_BYTES, _STRAY_SHARE * len(start)):
+        raise BadInput("The log is not UTF-8 text. Unpack it if it is compressed, or save it as UTF-8.")
+
+
 def _chunks(stream: BinaryIO) -> Iterator["_Chunk"]:
     """They overlap, so that each match is judged once, with all that is near it."""
     text, start, line, size = b"", 0, 1, 0
     while block := stream.read(CHUNK_BYTES) + stream.readline(NEAR_BYTES):
+        if not size:
+            _require_text(block)
         _hold_to_limit(size := size + len(block))
         text += _without_colour(block)
         if len(text) > 2 * NEAR_BYTES:
@@ -81,8 +94,8 @@ def _without_colour(block: bytes) -> bytes:
 class _Chunk:
     def __init__(self, text: bytes, judged: range, first_line: int) -> None:
         self.text, self.lower, self.judged, self.first_line = text, text.lower(), judged, first_line
-        # Logs repeat themselves, so most patterns are ruled out by a search of something far smaller.
-        self.vocabulary = b" ".join(set(self.lower.split()))
+        self.vocabulary = vocabulary_of(self.lower)
+        self._deadline = time.process_time() + MAX_SECONDS_PER_CHUNK
 
     def findings(self) -> list[Finding]:
         """Where matches overlap the earlier rule wins, and a package's rules come before the general ones."""
@@ -91,15 +104,29 @@ class _Chunk:
         for package, rule in [*rules, *((None, rule) for rule in knowledge.general().log)]:
             for (start, end), finding in islice(self._apply(rule, package), _MATCHES_PER_CHUNK):
                 if not any(start < other_end and other_start < end for other_start, other_end in kept):
-                    kept[start, end] = self._located(finding, start, end)
-        return [kept[span] for span in sorted(kept)]
+                    kept[start, end] = finding
+        located, line, counted = [], self.first_line, 0
+        for start, end in sorted(kept):
+            line += self.text.count(b"\n", counted, start)
+            counted = start
+            located.append(self._located(kept[start, end], start, end, line))
+        return located
+
+    def _matches(self, patterns: tuple[Pattern, ...]) -> Iterator["regex.Match[bytes]"]:
+        for pattern in patterns:
+            try:
+                yield from pattern.matches(self.lower, self.vocabulary, self._deadline)
+            except TimeoutError:
+                raise BadInput(
+                    f"Searching the log from line {self.first_line} took longer than the limit of "
+                    f"{MAX_SECONDS_PER_CHUNK:.0f} seconds, and stopped at the pattern {str(pattern)!r}. "
+                    "Give only the lines around the error."
+                ) from None
 
     def _apply(self, rule: LogRule, package: str | None) -> Iterator[tuple[tuple[int, int], Finding]]:
         places = cache(self._places)
         seen = set()
-        for found in (
-            each for pattern in rule.match for each in pattern.matches(self.lower, self.vocabulary)
-        ):
+        for found in self._matches(rule.match):
             if found[0] in seen or (at := found.start()) not in self.judged:
                 continue
             if (rule.near and not _close(places(rule.near), at)) or _close(places(rule.unless), at):
@@ -113,11 +140,9 @@ class _Chunk:
                 yield found.span(), Finding.of(rule, values.get("package", package), values)
 
     def _places(self, patterns: tuple[Pattern, ...]) -> list[int]:
-        return sorted(
-            found.start() for each in patterns for found in each.matches(self.lower, self.vocabulary)
-        )
+        return sorted(found.start() for found in self._matches(patterns))
 
-    def _located(self, finding: Finding, start: int, end: int) -> Finding:
+    def _located(self, finding: Finding, start: int, end: int, line_number: int) -> Finding:
         before = self.text[max(0, start - NEAR_BYTES) : start].decode(errors="replace")
         *earlier, opening = re.split(r"\r\n|[\r\n]", before)
         rest = re.split(rb"[\r\n]", self.text[end : end + 200])[0]
@@ -126,7 +151,7 @@ class _Chunk:
             finding,
             package=finding.package or _culprit(line, earlier[-12:]),
             evidence="".join(filter(str.isprintable, " ".join(line.split())))[:500],
-            line=self.first_line + self.text.count(b"\n", 0, start),
+            line=line_number,
         )
 
 

@@ -1,6 +1,7 @@
 """What `rules.toml` and a recipe's `doctor.toml` may say. docs/doctor.md describes each key."""
 
 import operator
+import re
 from collections.abc import Collection
 from string import Formatter
 from typing import Annotated, Literal, Self
@@ -43,7 +44,10 @@ class Rule(Table):
             (self.remedy, values),
             (self.command, [*values, *COMMANDS]),
         ):
-            for _, name, _, _ in Formatter().parse(text):
+            for _, name, layout, conversion in Formatter().parse(text):
+                # Any other would fail, or pad the value to gigabytes, only once the rule applies.
+                if conversion not in (None, "r", "s") or not re.fullmatch(r"[<^>]?\d{0,2}", layout or ""):
+                    raise ValueError(f"{{{name}}} has a format that cannot be used. Write the name alone.")
                 if name is not None and name not in known:
                     raise ValueError(
                         f"{{{name}}} has no value here. There are: {', '.join(known) or 'none'}."

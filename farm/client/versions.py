@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from farm.combos import Machine, Minor
 from farm.combos.claims import Claims
@@ -15,7 +15,7 @@ from farm.combos.claims import Claims
 def parse_version(text: str) -> Version | None:
     try:
         return Version(text)
-    except InvalidVersion:
+    except ValueError:  # also a number with thousands of digits, which is no InvalidVersion
         return None
 
 
@@ -23,7 +23,7 @@ def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
     """Those that can be read: installed packages are not all well made."""
     found = []
     for line in lines:
-        with suppress(InvalidRequirement):
+        with suppress(InvalidRequirement, RecursionError):
             found.append(Requirement(line))
     return found
 
@@ -60,6 +60,8 @@ def applicable(lines: Iterable[str], machine: Machine, extras: Iterable[str] = (
     found = []
     for each in parse_requirements(lines):
         marker, each.marker = each.marker, None
-        if not marker or any(marker.evaluate(setting | {"extra": extra}) for extra in ("", *extras)):
-            found.append(each)
+        # A marker can parse and yet not be evaluated, as `os_name ~= "posix"`. It is unreadable too.
+        with suppress(ValueError, KeyError):
+            if not marker or any(marker.evaluate(setting | {"extra": extra}) for extra in ("", *extras)):
+                found.append(each)
     return found

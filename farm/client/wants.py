@@ -79,7 +79,7 @@ def _want(text: str, index: Index | None) -> Want:
         return Want(Requirement(recipe.name), recipe=recipe)
     try:
         requirement = Requirement(text)
-    except InvalidRequirement:
+    except (InvalidRequirement, RecursionError):
         requirement = None
     if not requirement or requirement.url or requirement.marker:
         raise BadInput(

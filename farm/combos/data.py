@@ -1,9 +1,10 @@
 """`facts.toml`, read once."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
+from farm.system.files import read_toml
+
 FACTS = Path(os.environ.get("WHEELFARM_COMPATIBILITY") or Path(__file__).with_name("facts.toml"))
-DATA: dict[str, Any] = tomllib.loads(FACTS.read_text(encoding="utf-8-sig"))
+DATA: dict[str, Any] = read_toml(FACTS, 1024 * 1024, "the compatibility tables")

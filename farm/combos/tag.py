@@ -14,6 +14,8 @@ _TAG = re.compile(
     r"(?P<runtime>cu\d{3}|rocm\d+\.\d+)(?P<archs>(?:sm\d+|gfx[0-9a-f]+)+)"
     r"(?:\.torch(?P<torch>\d+\.\d+))?(?:\.(?P<variant>(?!torch\d)[a-z][a-z0-9]*))?"
 )
+MAX_FILENAME_LENGTH = 255
+"""What file systems allow. Without it, a name's dotted sets of tags could multiply into millions."""
 _LEGACY_GLIBC = {"manylinux1": Minor(2, 5), "manylinux2010": Minor(2, 12), "manylinux2014": Minor(2, 17)}
 
 
@@ -34,7 +36,9 @@ class Tag:
         if not found:
             raise BadInput(f"{text!r} is not a tag such as cu130sm90.torch2.11.")
         torch = Minor.of(found["torch"]) if found["torch"] else None
-        return cls(Runtime.parse(found["runtime"]), parse_archs(found["archs"]), torch, found["variant"])
+        # An AMD architecture may end in any letter, so they are parted by how they start.
+        archs = parse_archs("+".join(re.findall(r"sm\d+|gfx[0-9a-f]+", found["archs"])))
+        return cls(Runtime.parse(found["runtime"]), archs, torch, found["variant"])
 
     def __str__(self) -> str:
         segments = [
@@ -60,6 +64,8 @@ class WheelName:
 
     @classmethod
     def parse(cls, filename: str) -> "WheelName":
+        if len(filename) > MAX_FILENAME_LENGTH:
+            raise BadInput(f"{filename[:80]!r}... is longer than a file's name may be.")
         try:
             name, version, build, tags = parse_wheel_filename(filename)
         except InvalidWheelFilename as error:
@@ -110,7 +116,7 @@ class WheelName:
 
 
 def manylinux_of(platform: str) -> tuple[Minor, str] | None:
-    if found := re.fullmatch(r"manylinux_(\d+)_(\d+)_(\w+)", platform):
+    if found := re.fullmatch(r"manylinux_(\d{1,9})_(\d{1,9})_(\w+)", platform):
         return Minor(int(found[1]), int(found[2])), found[3]
     legacy, _, machine = platform.partition("_")
     return (_LEGACY_GLIBC[legacy], machine) if legacy in _LEGACY_GLIBC else None

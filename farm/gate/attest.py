@@ -3,13 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from farm import __version__
 from farm.catalog import Build
 from farm.combos import WheelName
 from farm.folders import file_digest
@@ -84,7 +84,7 @@ class Making:
             "resolvedDependencies": [*self._inputs(name), *tools],
         }
         details = {
-            "builder": {"id": "urn:wheelfarm:builder", "version": {"wheelfarm": version("wheelfarm")}},
+            "builder": {"id": "urn:wheelfarm:builder", "version": {"wheelfarm": __version__}},
             "metadata": {"startedOn": self.started, "finishedOn": now()},
         }
         return _statement(str(name), sha256, definition, details)

@@ -23,7 +23,7 @@ class Job(BaseModel):
     wheels: list[str] = Field(min_length=1)
     shard: int | None = None
     """Then it only fills the shared cache, with this share of the first wheel's files."""
-    shards: int = 1
+    shards: int = Field(default=1, le=MOST_JOBS)
 
     @model_validator(mode="after")
     def _is_one_of_the_shards(self) -> Self:
@@ -60,6 +60,8 @@ def jobs_for(builds: Sequence[Build], *, sharded: bool) -> dict[str, list[Job]]:
             torches[build.combination.torch].append(build)
         count = math.ceil(runner_seconds(first) / AIM_SECONDS)
         if sharded and (count > 1 or len(torches) > 1):
+            # Before the jobs are made, since a recipe's costs can ask for millions.
+            _require_few(len(rounds["compile"]) + count)
             rounds["compile"] += [
                 Job(
                     name=f"{first.label}, shard {n + 1} of {count}",
@@ -76,12 +78,16 @@ def jobs_for(builds: Sequence[Build], *, sharded: bool) -> dict[str, list[Job]]:
             )
             for some in torches.values()
         ]
-    if (most := max(map(len, rounds.values()))) > MOST_JOBS:
+    _require_few(len(rounds["build"]))
+    return rounds
+
+
+def _require_few(jobs: int) -> None:
+    if jobs > MOST_JOBS:
         raise Refused(
-            f"These builds take {most} jobs, and a workflow may have {MOST_JOBS}. "
+            f"These builds take {jobs} jobs or more, and a workflow may have {MOST_JOBS}. "
             "Split the change, or give it to a farm with `wheelfarm submit`."
         )
-    return rounds
 
 
 def runner_seconds(build: Build) -> float:

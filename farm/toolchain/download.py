@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from farm.errors import FarmError
 from farm.folders import cache_root, file_digest
 from farm.toolchain import network
+from farm.toolchain.limited_http import OverLimit
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -30,7 +31,7 @@ def _is_whole(sha256: str) -> bool:
 
 def listing(project: str) -> "list[DistributionPackage]":
     """The project's files on the user's package indexes."""
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple, UnsupportedRepoVersionError
 
     main, extra = network.package_indexes()
     files, problems = [], []
@@ -39,8 +40,12 @@ def listing(project: str) -> "list[DistributionPackage]":
             files += (
                 PyPISimple(index, session=network.session()).get_project_page(project, _PATIENCE).packages
             )
-        except (NoSuchProjectError, OSError, ValueError) as error:
-            problems.append(network.without_credentials(str(error)))
+        except (NoSuchProjectError, UnsupportedRepoVersionError, OSError, ValueError) as error:
+            problems.append(network.without_credentials(str(error))[:1000])
+        except OverLimit as error:
+            problems.append(f"{network.without_credentials(index)}: {error}")
+        except RecursionError:
+            problems.append(f"{network.without_credentials(index)}: Its answer is nested too deeply.")
     if problems and not files:
         raise Unreachable(f"Could not list the files of {project}:\n" + "\n".join(problems))
     return files
@@ -68,7 +73,7 @@ def from_url(url: str, sha256: str) -> Path:
         partial = Path(scratch) / "partial"
         try:
             found = _save(url, partial)
-        except OSError as error:  # requests' own are among them
+        except (OSError, OverLimit) as error:  # requests' own are among them
             cause = network.without_credentials(str(error))
             raise Unreachable(f"Could not download {shown}:\n{cause}\n{_offline_advice(sha256)}") from None
         if found != sha256:

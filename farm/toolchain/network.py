@@ -11,6 +11,10 @@ import yaml
 
 from farm import process
 from farm.errors import BadInput
+from farm.system.files import read_bytes, read_text
+from farm.toolchain.limited_http import limited_session
+
+MAX_SETTINGS_BYTES = 256 * 1024
 
 _PROXIES = [
     name for base in ("http", "https", "all", "no") for name in (f"{base}_proxy", f"{base}_proxy".upper())
@@ -35,8 +39,11 @@ def pip_settings() -> dict[str, str]:
     """What `pip install` would read from its files and variables."""
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read(_pip_files(), encoding="utf-8-sig")
-    except (configparser.Error, UnicodeDecodeError) as error:
+        # As pip does, pass over a file that is missing or that this user may not read.
+        for file in _pip_files():
+            if os.access(file, os.R_OK) and not file.is_dir():
+                parser.read_string(read_text(file, MAX_SETTINGS_BYTES, "settings"), str(file))
+    except configparser.Error as error:
         raise BadInput(f"Cannot read pip's configuration: {error}") from None
     pairs = [
         pair for name in ("global", "install") if parser.has_section(name) for pair in parser.items(name)
@@ -76,9 +83,10 @@ def conda_channel() -> str:
 def _condarc() -> dict[str, object]:
     settings: dict[str, object] = {}
     for file in (Path("/etc/conda/.condarc"), Path.home() / ".condarc", Path(os.environ.get("CONDARC", ""))):
+        content = read_bytes(file, MAX_SETTINGS_BYTES, "settings") if file.is_file() else b""
         try:
-            settings |= (yaml.safe_load(file.read_bytes()) or {}) if file.is_file() else {}
-        except (yaml.YAMLError, TypeError, ValueError) as error:
+            settings |= yaml.safe_load(content) or {}
+        except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
             raise BadInput(f"Cannot read {file}: {error}") from None
     return settings
 
@@ -104,12 +112,11 @@ def download_environment() -> dict[str, str]:
 
 def session() -> requests.Session:
     """For our own downloads. requests itself reads the proxy variables and `.netrc`."""
-    made, pip = requests.Session(), pip_settings()
+    made, pip = limited_session(https_retries=3), pip_settings()
     made.verify = pip.get("cert") or os.environ.get("SSL_CERT_FILE") or True
     made.cert = pip.get("client-cert")
     if proxy := pip.get("proxy"):
         made.proxies = {"http": proxy, "https": proxy}
-    made.mount("https://", requests.adapters.HTTPAdapter(max_retries=3))
     return made
 
 

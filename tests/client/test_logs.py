@@ -170,7 +170,7 @@ def test_every_kind_of_rule_has_a_case():
         "OSError: No space left on device",
         "#include <cuda_fp8.h>\nSuccessfully installed apex-0.1 flash-attn-2.8.3",
         "Getting requirements to build wheel: finished with status 'done'",
-        "\x00\xff\x1b[" * 1000,
+        "step \x00\xff\x1b[ of many" * 1000,
     ],
     ids=range(18),
 )

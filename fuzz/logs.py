@@ -1,0 +1,39 @@
+"""Logs: each is `BadInput`, or gives findings that can be printed."""
+
+import ast
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+
+import atheris
+
+from fuzz.runner import run
+
+with atheris.instrument_imports(include=["farm.client", "farm.system"]):
+    from farm.client import logs, report
+    from farm.client.advice import Advisor
+    from farm.client.doctor import Report
+    from farm.errors import BadInput
+
+
+def test_one(content: bytes) -> None:
+    try:
+        findings = logs.explain(BytesIO(content))
+    except BadInput:
+        return
+    for finding in findings:
+        assert finding.line and 1 <= finding.line <= content.count(b"\n") + 1
+    found = report.advised(Report(None, findings), Advisor(None, None, True, None, False, {}))
+    report.as_text(found, "").encode()
+
+
+def seeds() -> Iterator[bytes]:
+    """The errors that the tests quote."""
+    tests = Path(__file__).parents[1] / "tests" / "client" / "test_logs.py"
+    for node in ast.walk(ast.parse(tests.read_bytes())):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and len(node.value) > 30:
+            yield node.value.encode()
+
+
+if __name__ == "__main__":
+    run("logs", test_one, seeds)
