@@ -138,7 +138,7 @@ class _Tree:
         """Copy a wheel's log and attachments, and give its record."""
         record, path = None, self._path(wheel)
         with self._noting_damage():
-            record = self._store.exact_record(wheel.entry.filename)
+            record = self._store.record_files.exact(wheel.entry.filename)
         if not record:
             return None
         self.copy_log(record.log)

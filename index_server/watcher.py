@@ -30,8 +30,14 @@ class Watcher:
         self._refreshed, self._failing = time.monotonic(), False
         self._scan: Scan | None = None
         self._scan_acted_on: Scan | None = None
-        self.problems = self._ledger.problems
+        self._ledger_problems = self._ledger.problems
+        self._logged_problems = self.problems
+
+    @property
+    def problems(self) -> list[str]:
         """A sentence for each piece of damage that is known. The listing may then lack wheels or yanks."""
+        scan = self._scan
+        return sorted({*self._ledger_problems, *(scan.problems if scan else ())})
 
     @property
     def age(self) -> float:
@@ -83,9 +89,10 @@ class Watcher:
         if scan and scan is not self._scan_acted_on:
             self._act_on(scan)
             self._scan_acted_on = scan
-        self._note_problems([*self._ledger.problems, *(scan.problems if scan else ())])
+        self._ledger_problems = self._ledger.problems
         if self._ledger.projects is not self.library.projects:
             self.library = Library(self._ledger.projects, self._recipes, self.library)
+        self._log_problems()
 
     def _act_on(self, scan: Scan) -> None:
         if self._ledger.skipped and not scan.problems:
@@ -94,10 +101,9 @@ class Watcher:
         elif scan.last > self._ledger.position:
             self._ledger.read_past_gaps()
 
-    def _note_problems(self, found: list[str]) -> None:
-        problems = sorted(set(found))
-        if problems and problems != sorted(self.problems):
-            _log.warning("%s", damage_report(self.store.location, problems))
-        elif self.problems and not problems:
-            _log.warning("The store is whole again.")
-        self.problems = problems
+    def _log_problems(self) -> None:
+        problems = self.problems
+        if problems != self._logged_problems:
+            report = damage_report(self.store.location, problems) if problems else "The store is whole again."
+            _log.warning("%s", report)
+        self._logged_problems = problems

@@ -81,7 +81,7 @@ def _notes(store: Store, from_events: Ledger) -> Iterator[str]:
         )
     yield from map(describe_unfinished, from_events.unfinished)
     try:
-        deque(snapshot.read(store.objects), maxlen=0)
+        deque(snapshot.read_snapshot(store.objects), maxlen=0)
     except Damaged as problem:
         yield f"{problem} Readers use the events instead, which is slower. {_REPAIRABLE}"
 

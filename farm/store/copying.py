@@ -56,7 +56,7 @@ def read_listing(store: Store) -> tuple[Ledger, list[str]]:
     listed = {layout.record(entry.filename): entry.filename for entry in ledger.entries()}
     for key in sorted(listed.keys() - record_keys):
         if store.objects.size(key) is None:
-            problems.append(str(store.missing_record(listed[key])))
+            problems.append(str(store.record_files.missing(listed[key])))
     for key in sorted(record_keys - listed.keys()):
         try:
             if record := store.record_at(key):
@@ -65,7 +65,21 @@ def read_listing(store: Store) -> tuple[Ledger, list[str]]:
         except Damaged as problem:
             problems.append(str(problem))
     ledger.show()
+    problems += filter(None, (_doubtful_record(store, filename) for filename in ledger.unfinished))
     return ledger, list(dict.fromkeys(problems))
+
+
+def _doubtful_record(store: Store, filename: str) -> str | None:
+    """The first release wrote no claim and no receipt, so its lost record looks like an unwritten one."""
+    if store.objects.size(layout.claim(filename)) is not None:
+        return None
+    uploads = store.objects.keys(f"wheels/{layout.project_of(filename)}/")
+    if not (upload := next((key for key in uploads if key.endswith(f"/{filename}")), None)):
+        return None
+    return (
+        f"{layout.record(filename)} is missing: it is lost, or its publisher was killed. "
+        f"Restore it or publish the wheel again. If the wheel is not wanted, delete {upload}."
+    )
 
 
 @dataclass(frozen=True)
@@ -150,10 +164,10 @@ def _chosen(ledger: Ledger, channels: Sequence[Channel]) -> list[Entry]:
 def _copy_wheel(
     source: Store, target: Store, entry: Entry, beside: list[str], told: Callable[[str], object]
 ) -> None:
-    if existing := target.exact_record(entry.filename):
+    if existing := target.record_files.exact(entry.filename):
         same_bytes(existing, entry.sha256)
-    if not (record := source.exact_record(entry.filename)):
-        raise source.missing_record(entry.filename)
+    if not (record := source.record_files.exact(entry.filename)):
+        raise source.record_files.missing(entry.filename)
     for key, sha256 in record.contents.items():
         _copy_object(source, target, key, sha256)
     # The record's own bytes, so that keys from a later release survive.

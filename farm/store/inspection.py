@@ -1,5 +1,6 @@
 """What a wheel says of itself, held to its file name."""
 
+import csv
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
@@ -11,7 +12,7 @@ from packaging.version import Version
 
 from farm.errors import BadInput
 from farm.store import layout
-from farm.store.archive import WheelArchive, open_wheel
+from farm.store.archive import MAX_MEMBERS, WheelArchive, open_wheel
 from farm.store.record import check_specifiers, checked_requirements
 
 MAX_METADATA_BYTES = 8 * 1024 * 1024
@@ -50,20 +51,35 @@ def read_metadata(archive: WheelArchive) -> tuple[bytes, RawMetadata]:
     ]
     if len(found) != 1:
         raise BadInput(f"{archive.name} has {len(found)} .dist-info/METADATA files, and a wheel has one.")
-    # The gate also reads WHEEL and RECORD into memory.
     folder = found[0].filename.partition("/")[0]
+    # The gate and installers also read WHEEL and RECORD into memory.
     limits = {"METADATA": MAX_METADATA_BYTES, "WHEEL": _MAX_WHEEL_BYTES, "RECORD": _MAX_RECORD_BYTES}
     for member in archive.members:
         path = PurePosixPath(member.filename)
-        if str(path.parent) == folder and member.file_size > limits.get(path.name, member.file_size):
+        if str(path.parent) != folder or path.name not in limits:
+            continue
+        if member.file_size > limits[path.name]:
             raise BadInput(
                 f"The {path.name} of {archive.name} is over the limit of {limits[path.name] >> 20} MiB."
             )
+        if path.name == "RECORD":
+            _check_record(archive.name, b"".join(archive.chunks(member)))
     metadata = b"".join(archive.chunks(found[0]))
     try:
         return metadata, _parse(metadata)
     except ValueError as error:
         raise BadInput(f"Installers cannot read the METADATA of {archive.name}: {str(error)[:500]}") from None
+
+
+def _check_record(filename: str, content: bytes) -> None:
+    """Only that it can be parsed. The gate compares its hashes with the files."""
+    try:
+        rows = csv.reader(content.decode().splitlines())
+        too_long = any(number > 2 * MAX_MEMBERS for number, _ in enumerate(rows))
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise BadInput(f"Installers cannot read the RECORD of {filename}: {error}") from None
+    if too_long:
+        raise BadInput(f"The RECORD of {filename} is over the limit of {2 * MAX_MEMBERS:,} lines.")
 
 
 def _parse(metadata: bytes) -> RawMetadata:

@@ -30,6 +30,7 @@ LOST = "lost"
 """The kind of event that a repair puts in the place of one that is gone."""
 _KINDS_WITH_A_FILENAME = ("publish", "yank", "gpu", "release", "failure")
 _READERS = 16
+_EVENTS_AT_ONCE = 1024
 _PROBLEMS_SHOWN = 10
 
 
@@ -82,8 +83,7 @@ def repair_advice(location: str) -> str:
 class Journal:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        self._readable: dict[int, str] = {}
-        """The version of each event that was found readable, so that it is not read again."""
+        self._previous: Scan | None = None
         self._lock = threading.Lock()
         self._batch: _LastEvent | None = None
 
@@ -138,7 +138,7 @@ class Journal:
         return found
 
     def scan(self, *, read_all: bool = False) -> Scan:
-        """Find every missing or unreadable event. Only those that are new or changed are read, by default."""
+        """Find every missing or unreadable event. If no old one has changed, only the new ones are read."""
         # These come before the listing, so that they cannot name an event that was written after it.
         noted, position = self._noted(), snapshot.position(self._objects)
         versions = self.versions()
@@ -150,15 +150,28 @@ class Journal:
                     break
                 versions[number] = "unlisted"
 
-        readable = {} if read_all else dict(self._readable)
-        if not read_all and noted.digest == _digest(versions, noted.checked):
-            readable |= {number: version for number, version in versions.items() if number <= noted.checked}
-        unread = sorted(number for number, version in versions.items() if readable.get(number) != version)
+        checked, suspects = (0, []) if read_all else self._already_checked(versions, noted)
+        unread = sorted({*suspects, *(number for number in versions if number > checked)})
+        unreadable = []
         with ThreadPoolExecutor(_READERS) as pool:
-            verdicts = list(pool.map(self._is_readable, unread))
-        unreadable = [number for number, is_readable in zip(unread, verdicts, strict=True) if not is_readable]
-        self._readable = {number: versions[number] for number in versions.keys() - set(unreadable)}
-        return Scan(last, gaps(versions, 1, last), unreadable, _digest(versions, last))
+            # In parts, since each waiting task takes memory.
+            for start in range(0, len(unread), _EVENTS_AT_ONCE):
+                part = unread[start : start + _EVENTS_AT_ONCE]
+                verdicts = zip(part, pool.map(self._is_readable, part), strict=True)
+                unreadable += [number for number, is_readable in verdicts if not is_readable]
+        scan = self._previous = Scan(last, gaps(versions, 1, last), unreadable, _digest(versions, last))
+        return scan
+
+    def _already_checked(self, versions: dict[int, str], noted: _LastEvent) -> tuple[int, list[int]]:
+        """Up to which number the events are as some scan saw them, and which of those it could not read."""
+        previous = self._previous
+        if (
+            previous
+            and previous.last >= noted.checked
+            and previous.digest == _digest(versions, previous.last)
+        ):
+            return previous.last, previous.unreadable
+        return (noted.checked if noted.digest == _digest(versions, noted.checked) else 0), []
 
     def _is_readable(self, number: int) -> bool:
         event = self.read(number)

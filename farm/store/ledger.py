@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from farm.combos.channel import long_tag
-from farm.store import journal, layout, snapshot
+from farm.store import journal, layout
 from farm.store.objects import Damaged
 from farm.store.proof import Evidence
 from farm.store.record import Event, Record
+from farm.store.snapshot import Head, ProjectLine, read_snapshot
 
 if TYPE_CHECKING:
     from farm.store.store import Store
@@ -178,7 +179,7 @@ class Ledger:
 
     def _entry(self, filename: str) -> Entry | Damaged | None:
         try:
-            record = self._store.exact_record(filename)
+            record = self._store.record_files.exact(filename)
         except Damaged as problem:
             return problem
         if record:
@@ -187,7 +188,7 @@ class Ledger:
         name = layout.project_of(filename)
         project = self._changed.get(name) or self.projects.get(name, Project({}, {}))
         if any(event.kind in ("yank", "gpu", "release") for event in project.events.get(filename, ())):
-            return self._store.missing_record(filename)
+            return self._store.record_files.missing(filename)
         return None
 
     def _apply(self, event: Event) -> None:
@@ -231,16 +232,16 @@ class Ledger:
         return buffer.getvalue()
 
     def _restore(self) -> None:
-        for line in snapshot.read(self._store.objects):
+        for line in read_snapshot(self._store.objects):
             for event in line.events:
                 self._apply(event)
-            if isinstance(line, snapshot.Head):
+            if isinstance(line, Head):
                 self.position = line.position
                 self._awaited = dict.fromkeys(line.awaited, (time.monotonic(),) * 2)
             else:
                 self._restore_wheels(line)
 
-    def _restore_wheels(self, line: "snapshot.ProjectLine") -> None:
+    def _restore_wheels(self, line: ProjectLine) -> None:
         wheels = self._editable(line.name).wheels
         for row, archs in zip(line.wheels, line.archs or [()] * len(line.wheels), strict=True):
             entry = wheels[row[0]] = self._row(row, archs)

@@ -64,7 +64,7 @@ def _require_plausible(store: Store, scan: Scan) -> None:
 def _restore_records(store: Store) -> Iterator[str]:
     for receipt in list(store.objects.keys(layout.RECEIPTS)):
         try:
-            record = store.receipt_at(receipt)
+            record = store.record_files.receipt_at(receipt)
         except Damaged:
             continue  # `check` reports a record that stays missing or damaged.
         if record is None:
@@ -92,7 +92,7 @@ def _replace_lost_events(store: Store, scan: Scan) -> Iterator[str]:
 
 def _keep_damaged_snapshot(store: Store) -> list[str]:
     try:
-        for _ in snapshot.read(store.objects):
+        for _ in snapshot.read_snapshot(store.objects):
             pass
     except Damaged:
         return [f"Replaced the damaged {layout.SNAPSHOT}.{_set_aside(store, layout.SNAPSHOT)}"]

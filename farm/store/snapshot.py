@@ -77,7 +77,7 @@ def _project_of(name: str, version: str) -> str:
     return layout.project_of(layout.checked(f"{name}-{version}-a-b-c.whl"))
 
 
-def read(objects: Objects) -> Iterator[Head | ProjectLine]:
+def read_snapshot(objects: Objects) -> Iterator[Head | ProjectLine]:
     """The lines, or none if there is no snapshot. Raises `Damaged`, perhaps only after the last line."""
     if (content := objects.get(layout.SNAPSHOT)) is None:
         return
@@ -92,7 +92,7 @@ def read(objects: Objects) -> Iterator[Head | ProjectLine]:
 def position(objects: Objects) -> int:
     """The number of the last event that the snapshot holds, or 0 if it cannot tell."""
     try:
-        head = next(read(objects), None)
+        head = next(read_snapshot(objects), None)
     except Damaged:
         return 0
     return head.position if isinstance(head, Head) else 0

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from pydantic import ValidationError
 
 from farm.errors import BadInput, FarmError
 from farm.folders import default_store, file_digest, work_folder
@@ -18,11 +17,12 @@ from farm.store.archive import private_wheel
 from farm.store.files import private_copy
 from farm.store.folder import Folder
 from farm.store.inspection import inspect
-from farm.store.journal import Journal, damage_report, repair_advice
+from farm.store.journal import Journal, damage_report
 from farm.store.ledger import Ledger
 from farm.store.objects import Damaged, Objects, Unavailable, create_verified
 from farm.store.proof import Evidence, Origin, Proof
 from farm.store.record import Event, Record, now
+from farm.store.record_files import RecordFiles
 
 SNAPSHOT_EVERY = 128
 MAX_REASON = 4000
@@ -51,6 +51,7 @@ class Store:
     def __init__(self, objects: Objects) -> None:
         self.objects, self.location = objects, objects.location
         self.journal = Journal(objects)
+        self.record_files = RecordFiles(objects)
         # In this order, since another process may be making the store at this moment.
         if not self.exists() and not objects.is_empty() and not self.exists():
             raise BadInput(
@@ -93,37 +94,7 @@ class Store:
 
     def record(self, filename: str) -> Record | None:
         """The record of this name, or else of another spelling that installers take for the same."""
-        return next(iter(self._matching_records(filename)), None)
-
-    def exact_record(self, filename: str) -> Record | None:
-        """Looks for no other spelling. A record that once existed and is gone is `Damaged`."""
-        key = layout.record(layout.checked(filename))
-        if record := self.record_at(key):
-            return record
-        if self.objects.size(layout.receipt(filename)) is None:
-            return None
-        # A publisher may have written both the record and its receipt since we looked.
-        if record := self.record_at(key):
-            return record
-        raise self.missing_record(filename)
-
-    def missing_record(self, filename: str) -> Damaged:
-        advice = repair_advice(self.location)
-        return Damaged(f"The record of {filename} is missing: {layout.record(filename)} is gone. {advice}")
-
-    def _matching_records(self, filename: str) -> list[Record]:
-        """The exact record, or those of all other spellings. The first release accepted several."""
-        if record := self.exact_record(filename):
-            return [record]
-        wanted, found = layout.canonical(filename), []
-        for key in self.objects.keys(f"{layout.RECORDS}{layout.project_of(filename)}/"):
-            try:
-                matches = layout.canonical(layout.filename_of_record(key)) == wanted
-            except ValueError:
-                continue  # A stray file, which `store check` reports.
-            if matches and (record := self.record_at(key)):
-                found.append(record)
-        return found
+        return next(iter(self.record_files.matching(filename)), None)
 
     def records(self, name: str) -> Iterator[Record]:
         with ThreadPoolExecutor(16) as pool:
@@ -132,33 +103,10 @@ class Store:
 
     def all_records(self) -> tuple[list[Record], list[str]]:
         """Every record that can be read, and a sentence for each that cannot."""
-
-        def read(key: str) -> Record | str | None:
-            try:
-                return self.record_at(key)
-            except Damaged as problem:
-                return str(problem)
-
-        with ThreadPoolExecutor(8) as pool:
-            found = list(pool.map(read, self.objects.keys(layout.RECORDS)))
-        records = [each for each in found if isinstance(each, Record)]
-        return records, [each for each in found if isinstance(each, str)]
+        return self.record_files.read_all()
 
     def record_at(self, key: str) -> Record | None:
-        return self._read_record(key, layout.record)
-
-    def receipt_at(self, key: str) -> Record | None:
-        return self._read_record(key, layout.receipt)
-
-    def _read_record(self, key: str, key_of: Callable[[str], str]) -> Record | None:
-        if (content := self.objects.get(key)) is None:
-            return None
-        with suppress(ValidationError):
-            record = Record.model_validate_json(content)
-            # Another wheel's record, copied here, is damage too.
-            if key_of(record.filename) == key:
-                return record
-        raise Damaged(f"{self.location}/{key} is not a record of that name. {repair_advice(self.location)}")
+        return self.record_files.at(key)
 
     def ledger(self) -> Ledger:
         """Every wheel, with its yanks and GPU evidence applied, and the failed builds.
@@ -187,7 +135,7 @@ class Store:
             copy = private_wheel(wheel, scratch)
             found, sha256, size = inspect(copy), file_digest(copy), copy.stat().st_size
             self.journal.require_whole()
-            if matching := self._matching_records(wheel.name):
+            if matching := self.record_files.matching(wheel.name):
                 existing = next((each for each in matching if each.sha256 == sha256), matching[0])
                 self._restore_wheel(same_bytes(existing, sha256), copy, found.metadata)
                 return existing, False
@@ -233,56 +181,35 @@ class Store:
         """
         if len(content) > layout.MAX_DOCUMENT_BYTES:
             raise BadInput(f"The record of {record.filename} would be too large to be read again.")
-        number = self.journal.append(Event(kind="publish", time=now(), filename=record.filename))
-        claimant = self._claim(record, content)
-        if layout.record(claimant.filename) in map(layout.record, [record.filename, *beside]):
-            added = self._write_record(record.filename, content)
-            winner = record if added else self.exact_record(record.filename) or record
+        first, its_content = self.record_files.claim(record, content)
+        if layout.record(first.filename) in map(layout.record, [record.filename, *beside]):
+            added = self._announce_and_record(record.filename, content)
+            winner = record if added else self.record_files.exact(record.filename) or record
         else:
-            added, winner = False, self._finish_for(claimant)
-        self._snapshot_if_due(number)
+            added, winner = False, self._finish_publishing(first, its_content)
         if winner.sha256 != record.sha256:
             with suppress(Unavailable):  # A publisher needs no right to delete.
                 self.objects.delete(layout.wheel(record.filename, record.sha256))
                 self.objects.delete(layout.metadata(record.filename, record.sha256))
         return same_bytes(winner, record.sha256), added
 
-    def _claim(self, record: Record, content: bytes) -> Record:
-        """Settle how the name is spelled, and give the record of the publisher who came first.
+    def _announce_and_record(self, filename: str, content: bytes) -> bool:
+        number = self.journal.append(Event(kind="publish", time=now(), filename=filename))
+        added = self.record_files.create(filename, content)
+        self._snapshot_if_due(number)
+        return added
 
-        Each spelling has its own record's key, where released readers look. So the conditional write of the
-        record cannot decide between two spellings, and this one does.
-        """
-        key = layout.claim(record.filename)
-        if self.objects.create(key, content):
-            return record
-        try:
-            return self._read_record(key, layout.claim) or record
-        except Damaged:
-            raise Damaged(f"{self.location}/{key} is damaged. Delete it, and publish again.") from None
-
-    def _finish_for(self, claimant: Record) -> Record:
-        """Write the record of the publisher who claimed the name, since it may have been killed."""
-        key = layout.claim(claimant.filename)
-        if not self.exact_record(claimant.filename) and self._holds_contents(claimant):
-            self._write_record(claimant.filename, b"".join(self.objects.stream(key)))
-        if record := self.exact_record(claimant.filename):
+    def _finish_publishing(self, claimed: Record, content: bytes) -> Record:
+        """Write the record of the publisher who claimed another spelling, since it may have been killed."""
+        is_uploaded = all(self.objects.size(key) is not None for key in claimed.contents)
+        if is_uploaded and not self.record_files.exact(claimed.filename):
+            self._announce_and_record(claimed.filename, content)
+        if record := self.record_files.exact(claimed.filename):
             return record
         raise Conflict(
-            f"An unfinished publication has reserved this name as {claimant.filename}, and its upload is "
-            f"gone. Use that spelling, or delete {self.location}/{key} and publish again."
+            f"An unfinished publication has claimed this name as {claimed.filename}, and its upload is gone. "
+            f"Use that spelling, or delete {self.location}/{layout.claim(claimed.filename)}."
         )
-
-    def _holds_contents(self, record: Record) -> bool:
-        return all(self.objects.size(key) is not None for key in record.contents)
-
-    def _write_record(self, filename: str, content: bytes) -> bool:
-        if not self.objects.create(layout.record(filename), content):
-            return False
-        # The receipt tells a record that was lost from one that a killed publisher never wrote.
-        with suppress(Unavailable):  # The wheel is published even without it.
-            self.objects.create(layout.receipt(filename), content)
-        return True
 
     def add_gpu_evidence(self, filename: str, gpu: str, proof: Proof) -> None:
         """A proof without failures makes the wheel `gpu-tested`. One with failures is only shown."""
@@ -331,7 +258,7 @@ class Store:
                 self.objects.replace(layout.SNAPSHOT, ledger.snapshot())
 
     def _published(self, filename: str) -> str:
-        names = [record.filename for record in self._matching_records(filename)]
+        names = [record.filename for record in self.record_files.matching(filename)]
         if not names:
             raise BadInput(f"{filename} is not in the store at {self.location}. Check its name, and --store.")
         if len(names) > 1:

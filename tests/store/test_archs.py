@@ -30,7 +30,7 @@ def test_archs_come_from_the_records_and_then_from_the_snapshot(store):
     from_records = store.ledger()
     assert [entry.archs for entry in from_records.entries()] == [("sm100a",), ("sm80",), ()]
     store.objects.replace(layout.SNAPSHOT, from_records.snapshot())
-    store.record_at = None  # No record is read.
+    store.record_files = None  # No record is read.
     assert store.ledger().projects == from_records.projects
 
 

@@ -194,6 +194,15 @@ def test_a_repair_does_not_forget_a_wheel_whose_record_is_gone_for_good(store, r
     assert records[0].filename in audit(store).problems[0]
 
 
+def test_a_mirror_doubts_a_missing_record_only_if_no_receipt_was_due(store, records, tmp_path):
+    key, target = layout.record(records[0].filename), open_store(str(tmp_path / "mirror"))
+    for each in (key, layout.receipt(records[0].filename)):
+        store.objects.delete(each)
+    assert mirror(store, target).problems == []  # This is what a killed publisher leaves.
+    store.objects.delete(layout.claim(records[0].filename))
+    assert key in mirror(store, target).problems[0]
+
+
 def test_publishing_again_restores_a_missing_wheel_and_never_trusts_a_damaged_one(store, records, tmp_path):
     key, wheel = PARTS["wheel"](records[0]), tmp_path / records[0].filename
     store.objects.delete(key)

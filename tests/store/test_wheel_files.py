@@ -22,9 +22,9 @@ from tests.store.wheels import PROOF, make_wheel
 pytestmark = pytest.mark.filterwarnings("ignore:Duplicate name")
 
 
-def with_member(path, content=b"data", mode=0, method=zipfile.ZIP_STORED):
+def with_member(path, content=b"data", mode=0, method=zipfile.ZIP_STORED, base=make_wheel):
     def make(folder):
-        wheel, member = make_wheel(folder), zipfile.ZipInfo(path)
+        wheel, member = base(folder), zipfile.ZipInfo(path)
         member.external_attr = mode << 16
         with zipfile.ZipFile(wheel, "a") as opened:
             opened.writestr(member, content, method)
@@ -104,6 +104,9 @@ BAD_WHEELS = {
     "Requires-Dist": with_metadata(b"Requires-Dist: a; " + b"(" * 5000 + b"\n"),
     "200 kinds": with_metadata(b"".join(b"X%d: y\n" % number for number in range(300))),
     "Content-Type": with_metadata(b"Content-Type: message/rfc822\n\n" * 2000),
+    "cannot read the RECORD": with_member(
+        "./demo_kernels-1.0.dist-info/RECORD", b"x" * 200_000, base=with_metadata(b"")
+    ),
     "not a regular file": replaced_by(os.mkfifo),
     "a pipe or a device": replaced_by(lambda path: path.symlink_to("/dev/zero")),
     "it is a folder": replaced_by(Path.mkdir),
