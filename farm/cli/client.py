@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from farm.cli import options as o
+from farm.cli.keys import PublicKey
 from farm.cli.options import option
 from farm.cli.output import result, say
 from farm.errors import BadInput
+from farm.system.signing import PublicKeys
 
 commands = typer.Typer()
 
@@ -57,6 +59,7 @@ def install(
     store: o.StoreLocation = None,
     timeout: Timeout = 60,
     as_json: o.Json = False,
+    public_key: PublicKey = None,
 ) -> None:
     """Choose the wheels that fit this machine, install them and import them."""
     from farm.cli import installing
@@ -73,6 +76,7 @@ def install(
         raise BadInput(
             "--build compiles with the managed or the host toolchain. For a container, use `wheelfarm build`."
         )
+    keys = PublicKeys.read(public_key) if public_key else None
     builder = installing.Builder(toolchain, jobs, store, dry_run) if build else None
     session = installing.prepare(
         names,
@@ -85,6 +89,9 @@ def install(
         timeout,
         dry_run or bool(requirements),
     )
+    if keys:
+        is_hashed = bool(requirements) or not dry_run
+        session = installing.with_checked_signatures(session, keys, is_hashed=is_hashed)
     if requirements:
         installing.write_requirements(session, requirements, as_json=as_json)
     elif dry_run:

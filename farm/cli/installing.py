@@ -22,6 +22,7 @@ from farm.client.wants import Variants, Want, read_wants
 from farm.errors import BadInput, FarmError, Refused
 from farm.store import layout, open_store
 from farm.store.copying import fetch
+from farm.system.signing import NotSigned, PublicKeys
 from farm.toolchain.probe import find_python
 from farm.units import size
 
@@ -103,6 +104,24 @@ def prepare(
     return Session(
         target, plan(wants, Shelf(target.machine, index, variants), target, advisor, build), advisor, builder
     )
+
+
+def with_checked_signatures(session: Session, keys: PublicKeys, *, is_hashed: bool) -> Session:
+    """Hold what the index lists to the signatures. `is_hashed`: a download is then held to the listed hash."""
+    index = session.advisor.index
+    for offer in session.choice.wheels.values():
+        # One without an address is taken from the user's own store, where --build has put it.
+        if index and (offer.url or not session.builder):
+            try:
+                keys.verify(index.signature(offer), offer.filename, offer.sha256, offer.requires_dist)
+            except NotSigned as problem:
+                raise NotSigned(
+                    f"{problem}\nNothing was installed. Tell whoever runs {index.root}."
+                ) from None
+    notes = ["The signature of each wheel from the index is good."]
+    if not is_hashed:
+        notes.append("pip checks no signature. --requirements FILE pins the signed hashes.")
+    return replace(session, choice=replace(session.choice, notes=(*session.choice.notes, *notes)))
 
 
 def print_command(session: Session, *, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import typer
 
 from farm.cli import options
+from farm.cli.keys import PublicKey
 from farm.cli.options import option
 from farm.cli.output import result, say
 from farm.errors import BadInput
@@ -49,13 +50,18 @@ def check(
         bool, option("repair", "First restore records, mark lost events and rebuild the listing.")
     ] = False,
     as_json: options.Json = False,
+    public_key: PublicKey = None,
 ) -> None:
     """Read every wheel, metadata file and log, and hold it to its hash."""
     from farm.store import audit
+    from farm.store.signatures import signature_problems
+    from farm.system.signing import PublicKeys
 
+    keys = PublicKeys.read(public_key) if public_key else None
     opened = existing_store(store)
     repairs = audit.repair(opened) if repair else []
     found = audit.audit(opened)
+    found.problems.extend(signature_problems(opened, keys) if keys else ())
     notes = [f"Harmless, and named by no record: {key}" for key in found.leftovers]
     total = f"Wheels checked: {found.wheels}. Problems: {len(found.problems)}."
     lines = [*repairs, *notes, *found.notes, *found.problems, total]

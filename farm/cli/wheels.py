@@ -100,6 +100,7 @@ def publish(
 ) -> None:
     """Add wheels to the store. Unless --foreign, each must pass the gate."""
     from farm.gate.publish import publish as publish_proven
+    from farm.gate.publish import publish_foreign
     from farm.store import open_store
 
     if foreign and gpu:
@@ -108,7 +109,7 @@ def publish(
     for wheel in wheels:
         try:
             if foreign:
-                _, is_new = opened.publish(wheel, evidence="foreign")
+                _, is_new = publish_foreign(wheel, opened)
             else:
                 with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, verdict):
                     _, is_new = publish_proven(copy, verdict, opened)

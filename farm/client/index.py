@@ -17,9 +17,11 @@ from packaging.version import Version
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
 from farm.client.versions import parse_requirements
+from farm.combos.arch import exact_archs
 from farm.combos.claims import Claims
 from farm.combos.tag import MAX_FILENAME_LENGTH
 from farm.errors import BadInput, FarmError
+from farm.system import signing
 from farm.toolchain.limited_http import MAX_PAGE_BYTES, OverLimit, limited_session
 
 MAX_ANSWER_BYTES = MAX_PAGE_BYTES
@@ -44,6 +46,8 @@ class Offer(BaseModel):
     modules: tuple[str, ...] = ()
     requires_dist: tuple[str, ...] = ()
     requires_python: str | None = None
+    archs: tuple[str, ...] = ()
+    """The targets that the gate found in it, such as `sm100a`."""
 
     @field_validator("filename")
     @classmethod
@@ -66,7 +70,8 @@ class Offer(BaseModel):
     @cached_property
     def claims(self) -> Claims:
         claims = Claims.of(self.version, parse_requirements(self.requires_dist))
-        return replace(claims, platforms=parse_wheel_filename(self.filename)[3])
+        exact = claims.exact or exact_archs(self.archs)
+        return replace(claims, platforms=parse_wheel_filename(self.filename)[3], exact=exact)
 
     @property
     def pin(self) -> str:
@@ -91,6 +96,10 @@ class _Package(BaseModel):
 
 class _Listing(BaseModel):
     packages: list[_Package] = Field(fail_fast=True)
+
+
+class _NotFound(FarmError):
+    pass
 
 
 class Index:
@@ -155,6 +164,15 @@ class Index:
                 "Try again, and if it stays so, tell whoever runs the index."
             )
 
+    def signature(self, offer: Offer) -> bytes | None:
+        """Its signed provenance, if it has one."""
+        try:
+            return b"".join(
+                self._stream(f"{offer.url}.{signing.ATTACHMENT}.json", signing.MAX_ENVELOPE_BYTES)
+            )
+        except _NotFound:
+            return None
+
     def _ask(self, path: str, model: type[T]) -> T:
         with self._get(path, stream=False) as response:
             content = response.content
@@ -181,7 +199,7 @@ class Index:
         try:
             with self._session.get(url, stream=stream, timeout=timeout) as response:
                 if not response.ok:
-                    raise FarmError(
+                    raise (_NotFound if response.status_code == 404 else FarmError)(
                         f"{url} answered {response.status_code}. {self._advice(response.status_code)}"
                     )
                 yield response

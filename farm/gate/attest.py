@@ -37,9 +37,10 @@ class Making:
 
     def attachments(self, wheel: Path) -> dict[str, bytes]:
         name, sha256 = WheelName.parse(wheel.name), file_digest(wheel)
+        requires = _requires(wheel)
         documents = {
-            "provenance": self._provenance(name, sha256),
-            "sbom": self._sbom(name, sha256, inspect(wheel).fields.get("requires_dist", [])),
+            "provenance": self._provenance(name, sha256, requires),
+            "sbom": self._sbom(name, sha256, requires),
         }
         unsigned = {kind: _encode(document) for kind, document in documents.items()}
         return signing.with_signature(unsigned) if self.is_signed else unsigned
@@ -62,7 +63,7 @@ class Making:
             *({"name": patch, "digest": {"sha256": file_digest(folder / patch)}} for patch in patches),
         ]
 
-    def _provenance(self, name: WheelName, sha256: str) -> Json:
+    def _provenance(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
         build, origin = self.build, self.origin
         tools = [
             {
@@ -87,7 +88,7 @@ class Making:
             "builder": {"id": "urn:wheelfarm:builder", "version": {"wheelfarm": __version__}},
             "metadata": {"startedOn": self.started, "finishedOn": now()},
         }
-        return _statement(str(name), sha256, definition, details)
+        return _statement(str(name), sha256, requires, definition, details)
 
     def _sbom(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
         own = purl("pypi", name.name, name.full_version)
@@ -127,11 +128,16 @@ def attachments_of_added(wheel: Path, evidence: str) -> dict[str, bytes]:
         return {}
     definition = {"buildType": "urn:wheelfarm:publish:1", "externalParameters": {"evidence": evidence}}
     details = {"builder": {"id": "urn:wheelfarm:publisher"}, "metadata": {"finishedOn": now()}}
-    statement = _statement(wheel.name, file_digest(wheel), definition, details)
+    statement = _statement(wheel.name, file_digest(wheel), _requires(wheel), definition, details)
     return signing.with_signature({"provenance": _encode(statement)})
 
 
-def _statement(filename: str, sha256: str, definition: Json, details: Json) -> Json:
+def _requires(wheel: Path) -> list[str]:
+    return list(inspect(wheel).fields.get("requires_dist", []))
+
+
+def _statement(filename: str, sha256: str, requires: Sequence[str], definition: Json, details: Json) -> Json:
+    details = details | {"byproducts": [signing.listed_requirements(requires)]}
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{"name": filename, "digest": {"sha256": sha256}}],

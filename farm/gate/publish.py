@@ -4,10 +4,12 @@ from pathlib import Path
 
 from farm.combos import WheelName
 from farm.errors import Faulty
-from farm.folders import file_digest
-from farm.gate.attest import Making
+from farm.folders import file_digest, work_folder
+from farm.gate.attest import Making, attachments_of_added
 from farm.gate.verify import Verdict
 from farm.store import Proof, Record, Store
+from farm.store.archive import private_wheel
+from farm.system import signing
 
 
 def publish(
@@ -26,7 +28,7 @@ def publish(
             companion,
             evidence="import-tested",
             proof=Proof(findings=own, modules=verdict.proof.modules),
-            attachments=making.attachments(companion) if making else None,
+            attachments=_attachments(companion, making),
         )
     published = store.publish(
         wheel,
@@ -34,10 +36,24 @@ def publish(
         proof=verdict.proof,
         origin=making.origin if making else None,
         log=log,
-        attachments=making.attachments(wheel) if making else None,
+        attachments=_attachments(wheel, making),
     )
     record_gpu_run(wheel, verdict, store)
     return published
+
+
+def publish_foreign(wheel: Path, store: Store) -> tuple[Record, bool]:
+    """Publish a wheel that was built elsewhere, on its metadata alone."""
+    if not signing.key_file():
+        return store.publish(wheel, evidence="foreign")
+    # The bytes that are signed must be those that are stored, even if the file changes meanwhile.
+    with work_folder() as folder:
+        copy = private_wheel(wheel, folder)
+        return store.publish(copy, evidence="foreign", attachments=attachments_of_added(copy, "foreign"))
+
+
+def _attachments(wheel: Path, making: Making | None) -> dict[str, bytes]:
+    return making.attachments(wheel) if making else attachments_of_added(wheel, "import-tested")
 
 
 def record_gpu_run(wheel: Path, verdict: Verdict, store: Store) -> bool:

@@ -154,7 +154,10 @@ def _attempt(step: Callable[[], None]) -> str | None:
 def _chosen(ledger: Ledger, channels: Sequence[Channel]) -> list[Entry]:
     if not channels:
         return list(ledger.entries())
-    tags = {entry: long_tag(entry.filename.split("-")[1], entry.requires_dist) for entry in ledger.entries()}
+    tags = {
+        entry: long_tag(entry.filename.split("-")[1], entry.requires_dist, entry.archs)
+        for entry in ledger.entries()
+    }
     if empty := [str(channel) for channel in channels if not any(map(channel.lists, tags.values()))]:
         held = ", ".join(sorted({str(tag) for tag in tags.values() if tag and tag.torch})[:20]) or "none"
         raise BadInput(f"No wheel fits {', '.join(empty)}. The store's tags include: {held}.")

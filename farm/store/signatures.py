@@ -14,7 +14,9 @@ def signature_problems(store: Store, keys: signing.PublicKeys) -> Iterator[str]:
     records, _ = store.all_records()
     for record in records:
         try:
-            provenance = keys.verify(_envelope(store, record), record.filename, record.sha256)
+            provenance = keys.verify(
+                _envelope(store, record), record.filename, record.sha256, record.requires_dist
+            )
         except signing.NotSigned as problem:
             yield str(problem)
             continue

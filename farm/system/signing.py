@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from farm.errors import BadInput, FarmError, Refused
+from farm.folders import digest
 
 if TYPE_CHECKING:
     from securesystemslib.signer import Key, Signer
@@ -56,6 +57,14 @@ def signer() -> "Signer | None":
         ) from None
 
 
+def listed_requirements(requires: Sequence[str]) -> dict[str, object]:
+    """A wheel's `Requires-Dist` lines, as a byproduct for its provenance.
+
+    `install` takes them from the index's listing, and not from the wheel, so they need a signature too.
+    """
+    return {"name": "Requires-Dist", "digest": {"sha256": digest(list(requires))}}
+
+
 def with_signature(attachments: dict[str, bytes]) -> dict[str, bytes]:
     """Add the envelope of the provenance, if the publisher holds a key."""
     if not (key := signer()):
@@ -77,8 +86,8 @@ class PublicKeys:
     def read(cls, files: Sequence[Path]) -> Self:
         return cls(tuple(map(_public_key, files)))
 
-    def verify(self, envelope: bytes | None, filename: str, sha256: str) -> bytes:
-        """The signed provenance, if it is that of this very file."""
+    def verify(self, envelope: bytes | None, filename: str, sha256: str, requires: Sequence[str]) -> bytes:
+        """The signed provenance, if it is that of this very file, with these requirements."""
         from securesystemslib.dsse import Envelope
         from securesystemslib.exceptions import VerificationError
 
@@ -87,9 +96,11 @@ class PublicKeys:
         try:
             opened = Envelope.from_dict(json.loads(envelope))
             opened.verify(list(self.keys), threshold=1)
-            is_statement = opened.payload_type == _PAYLOAD_TYPE
-            subjects = json.loads(opened.payload)["subject"] if is_statement else []
-            signed = {subject["name"]: subject["digest"]["sha256"] for subject in subjects}
+            statement = json.loads(opened.payload) if opened.payload_type == _PAYLOAD_TYPE else {}
+            signed = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
+            has_same_requirements = (
+                listed_requirements(requires) in statement["predicate"]["runDetails"]["byproducts"]
+            )
         except VerificationError:
             raise NotSigned(
                 f"The signature of {filename} was not made with the given key, or its provenance was altered."
@@ -101,6 +112,8 @@ class PublicKeys:
             raise NotSigned(f"The signature that comes with {filename} is that of another wheel.")
         if signed[filename] != sha256:
             raise NotSigned(f"{filename} was altered: its hash is not the one that was signed.")
+        if not has_same_requirements:
+            raise NotSigned(f"The requirements that are listed for {filename} were altered.")
         return opened.payload
 
 
