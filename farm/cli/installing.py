@@ -107,7 +107,7 @@ def prepare(
 
 
 def with_checked_signatures(session: Session, keys: PublicKeys, *, is_hashed: bool) -> Session:
-    """Hold what the index lists to the signatures. `is_hashed`: a download is then held to the listed hash."""
+    """Check the index's listing against the signatures. `is_hashed`: the download is checked against it."""
     index = session.advisor.index
     for offer in session.choice.wheels.values():
         # One without an address is taken from the user's own store, where --build has put it.

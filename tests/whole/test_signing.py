@@ -150,8 +150,6 @@ def test_an_altered_envelope_is_refused(tmp_path, keys, site, change, expected):
 
 
 def test_a_requirement_that_the_index_adds_to_a_signed_wheel_is_refused(tmp_path, keys, site):
-    for file in site.glob("api/v1/packages/demo-kernels*/**/*"):
-        if file.is_file():
-            edit(file, '"torch==2.11.*"', '"torch==2.11.*", "evil"')
+    edit(site / "api/v1/packages/demo-kernels", '"torch==2.11.*"', '"torch==2.11.*", "evil"')
     with served(site) as url:
         assert "requirements that are listed" in install(url, tmp_path, keys[1], status=1).stderr
