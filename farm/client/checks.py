@@ -36,7 +36,8 @@ def torch_findings(machine: Machine) -> Iterator[Finding]:
 
 
 def torch_code_findings(machine: Machine) -> Iterator[Finding]:
-    runtime = machine.runtime
+    # A facts file may name a CUDA and no torch, which `torch_findings` reports.
+    runtime = machine.runtime if machine.torch else None
     if runtime and (unserved := tuple(gpu for gpu in machine.archs if not _torch_runs_on(machine, gpu))):
         cause = f"torch {machine.torch}, built for {runtime.title}, itself has no code for this machine's"
         yield _about_torch("torch-lacks-gpu", f"{cause} {join_archs(unserved, ' and ')}.")

@@ -125,3 +125,7 @@ def test_absurd_facts_are_refused(cli, tmp_path, text, cause):
     (tmp_path / "facts.json").write_text(text)
     ran = cli("doctor", "--facts", tmp_path / "facts.json")
     assert (ran.status, cause in ran.err) == (2, True)
+
+
+def test_facts_with_a_cuda_and_no_torch_are_a_machine_without_torch(cli, facts):
+    assert cli("doctor", "--facts", facts(torch=None), "--json").kinds == ["no-torch"]
