@@ -107,7 +107,10 @@ def read_toml(file: Path, limit: int, kind: str) -> dict[str, Any]:
     try:
         document = tomllib.loads(text, parse_float=str)
     except tomllib.TOMLDecodeError as error:
-        raise NotParsed(f"{file} is not valid TOML: {error}.") from None
+        # tomllib gives the place only in its message.
+        place = re.search(r"at line (\d+)", str(error))
+        line = _quote_line(text, int(place[1])) if place else ""
+        raise NotParsed(f"{file} is not valid TOML: {error}.{line}") from None
     except ValueError:  # Python refuses to convert thousands of digits
         raise _too_large_a_number(file) from None
     except RecursionError:
@@ -122,7 +125,9 @@ def read_json(file: Path, limit: int, kind: str) -> Any:
     try:
         document = json.loads(content, parse_float=str, parse_constant=str)
     except json.JSONDecodeError as error:
-        raise NotParsed(f"{file} is not JSON: {error}.") from None
+        if not error.doc.strip():
+            raise NotParsed(f"{file} is not JSON: it is empty.") from None
+        raise NotParsed(f"{file} is not JSON: {error}.{_quote_line(error.doc, error.lineno)}") from None
     except UnicodeDecodeError:
         raise NotParsed(f"{file} is not JSON: it is not UTF-8 text.") from None
     except ValueError:  # Python refuses to convert thousands of digits
@@ -131,6 +136,12 @@ def read_json(file: Path, limit: int, kind: str) -> Any:
         raise _too_deep(file) from None
     _check_values(document, file)
     return document
+
+
+def _quote_line(text: str, number: int) -> str:
+    """With escapes, which show a cause that cannot be seen, such as a no-break space."""
+    line = text.split("\n", number)[number - 1].strip(" \t\r")
+    return f" The line {'is' if len(line) <= 100 else 'starts with'} {line[:100]!r}."
 
 
 def _check_values(value: object, file: Path, depth: int = 0) -> None:

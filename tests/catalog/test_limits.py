@@ -134,3 +134,9 @@ def test_a_tag_is_parsed_back_whatever_letter_an_architecture_ends_in():
 def test_a_wheels_name_with_thousands_of_digits_is_refused():
     with pytest.raises(BadInput, match="longer than"):
         WheelName.parse(f"a-{'9' * 5000}+cu130sm90-cp312-cp312-manylinux_2_28_x86_64.whl")
+
+
+def test_a_syntax_error_shows_a_character_that_cannot_be_seen(recipe):
+    edit(recipe, "license = ", "license =\xa0")
+    with pytest.raises(BadInput, match=r"The line is 'license =\\xa0"):
+        load_recipe(recipe)
