@@ -6,6 +6,7 @@ The first byte of an input chooses an object of a small, sound store, and the re
 a mirror and a repair must then either work or raise `FarmError`, and a repaired store must take a yank.
 """
 
+import copy
 import gzip
 import json
 import logging
@@ -14,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -98,9 +100,13 @@ def map_without_threads(_pool: object, function: Callable[..., Any], *items: Any
     return iter(list(map(function, *items)))
 
 
-def mutate(data: bytes, max_size: int, seed: int) -> bytes:
+def mutate(seeds: list[bytes], data: bytes, max_size: int, seed: int) -> bytes:
     """Mostly change one value of the JSON, since a change of random bytes seldom leaves it JSON."""
-    chance, lines = random.Random(seed), data[1:].splitlines()
+    chance = random.Random(seed)
+    # pydantic's parser gives no coverage, so libFuzzer would shrink its corpus to scraps that are not JSON.
+    if chance.random() < 0.6:
+        data = chance.choice(seeds)
+    lines = data[1:].splitlines()
     try:
         documents = [json.loads(data[1:])] if lines and lines[0] == b"{" else [json.loads(x) for x in lines]
     except (ValueError, RecursionError):
@@ -124,7 +130,7 @@ def change_one_value(value: Any, chance: random.Random) -> Any:
     elif chance.random() < 0.2:
         del value[place]
     else:
-        value[place] = chance.choice(ODD_VALUES)
+        value[place] = copy.deepcopy(chance.choice(ODD_VALUES))
     return value
 
 
@@ -201,7 +207,8 @@ def main() -> None:
 
         # The seeds all make a sound store, so they have the same coverage, and libFuzzer would keep one.
         options = ["-timeout=10", "-rss_limit_mb=2048", "-keep_seed=1", "-len_control=0"]
-        atheris.Setup([*sys.argv, *options, *_corpus(corpus)], try_input, custom_mutator=mutate)
+        mutator = partial(mutate, [path.read_bytes() for path in corpus.iterdir()])
+        atheris.Setup([*sys.argv, *options, *_corpus(corpus)], try_input, custom_mutator=mutator)
         atheris.Fuzz()
 
 

@@ -23,12 +23,16 @@ MAX_RATIO = 100
 MAX_BYTES_AT_ANY_RATIO = 256 * 1024**2
 MAX_MEMBERS = 100_000
 MAX_DIRECTORY_BYTES = 16 * 1024**2
+MAX_EXTRA_BYTES = 256
+"""For the extra fields of one member, which hold its times and large sizes in about 60 bytes."""
 MAX_PATH_BYTES = 1024
 MAX_NAME_BYTES = 255
 MAX_DEPTH = 64
 
 _ENCRYPTED_FLAGS = 0x41
 _LOCAL_HEADER_BYTES = 30
+_DIRECTORY_ENTRY = struct.Struct("<28xHHH12x")
+_DIRECTORY_MAGIC = b"PK\x01\x02"
 # What zipfile raises for damage. It seeks to offsets that the archive states, hence OSError and overflows.
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
@@ -62,8 +66,10 @@ class WheelArchive:
         size = file.seek(0, io.SEEK_END)
         if size > MAX_BYTES:
             raise BadInput(f"{name} is larger than the limit of {MAX_BYTES >> 30} GiB.")
+        reader = _LimitedReads(file, name)
         with self._reading():
-            self._zip = zipfile.ZipFile(_LimitedReads(file, name))
+            self._zip = zipfile.ZipFile(reader)
+        reader.is_opening = False
         self.members = self._zip.infolist()
         self._check_totals(size)
         for member in self.members:
@@ -185,13 +191,28 @@ class _LimitedReads:
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._name = file, name
+        self.is_opening = True
 
     def read(self, size: int = -1, /) -> bytes:
         if size > MAX_DIRECTORY_BYTES:
             raise BadInput(
                 f"The list of members of {self._name} is over the limit of {MAX_DIRECTORY_BYTES >> 20} MiB."
             )
-        return self._file.read(size)
+        content = self._file.read(size)
+        if self.is_opening:
+            self._check_extra_fields(content)
+        return content
+
+    def _check_extra_fields(self, directory: bytes) -> None:
+        """zipfile's time for a member's extra fields grows with the square of their size."""
+        offset = 0
+        while directory.startswith(_DIRECTORY_MAGIC, offset):
+            name, extra, comment = _DIRECTORY_ENTRY.unpack_from(directory, offset)
+            if extra > MAX_EXTRA_BYTES:
+                raise BadInput(
+                    f"{self._name} has extra zip fields over the limit of {MAX_EXTRA_BYTES} bytes a member."
+                )
+            offset += _DIRECTORY_ENTRY.size + name + extra + comment
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         return self._file.seek(offset, whence)

@@ -18,7 +18,8 @@ from farm.store.record import check_specifiers, checked_requirements
 MAX_METADATA_BYTES = 8 * 1024 * 1024
 _MAX_WHEEL_BYTES = 1024 * 1024
 _MAX_RECORD_BYTES = 32 * 1024 * 1024
-# The parsers take minutes over 8 MiB of fields.
+# The parsers take minutes over 8 MiB of short lines.
+MAX_LINES = 200_000
 MAX_FIELDS = 10_000
 MAX_FIELD_NAMES = 200
 _MAX_REQUIRES_PYTHON = 1000
@@ -88,7 +89,10 @@ def _parse(metadata: bytes) -> RawMetadata:
     except UnicodeDecodeError as error:
         line = metadata[metadata.rfind(b"\n", 0, error.start) + 1 : error.end]
         raise ValueError(f"it is not UTF-8 text, at {line[:80]!r}.") from None
-    header_lines = takewhile(bool, metadata.splitlines())
+    lines = metadata.splitlines()
+    if len(lines) > MAX_LINES:
+        raise ValueError(f"it is over the limit of {MAX_LINES:,} lines.")
+    header_lines = takewhile(bool, lines)
     names = [line.partition(b":")[0].lower() for line in header_lines if not line.startswith((b" ", b"\t"))]
     if len(names) > MAX_FIELDS or len(set(names)) > MAX_FIELD_NAMES:
         raise ValueError(f"it is over the limit of {MAX_FIELDS:,} fields, or of {MAX_FIELD_NAMES} kinds.")

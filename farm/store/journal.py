@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from farm.errors import BadInput
 from farm.store import layout, snapshot
-from farm.store.objects import Damaged, Objects, Unavailable, list_versions
+from farm.store.objects import Damaged, Objects, Unavailable, get_document, list_versions
 from farm.store.proof import Stored
 from farm.store.record import Event, EventNumber
 
@@ -90,7 +90,7 @@ class Journal:
     def append(self, event: Event) -> int:
         """Give the event the next number. Raises `Damaged` if an earlier one is missing or unreadable."""
         content = event.encode()
-        if _parse(content).kind == UNREADABLE or len(content) > layout.MAX_DOCUMENT_BYTES:
+        if not layout.fits_a_document(content) or _parse(content).kind == UNREADABLE:
             raise BadInput(f"This {event.kind} event lacks a file name or is too large to be read again.")
         with self._lock:
             last = self._batch or self._checked_last()
@@ -117,7 +117,7 @@ class Journal:
 
     def read(self, number: int) -> Event | None:
         try:
-            content = self._objects.get(layout.event(number))
+            content = get_document(self._objects, layout.event(number))
         except Damaged:
             return Event(kind=UNREADABLE)
         return None if content is None else _parse(content)
@@ -187,7 +187,7 @@ class Journal:
     def _noted(self) -> _LastEvent:
         # The first release did not write this file, and the next writer replaces a damaged one.
         with suppress(Damaged, ValidationError):
-            return _LastEvent.model_validate_json(self._objects.get(layout.LAST_EVENT) or "{}")
+            return _LastEvent.model_validate_json(get_document(self._objects, layout.LAST_EVENT) or "{}")
         return _LastEvent()
 
 

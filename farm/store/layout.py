@@ -22,6 +22,7 @@ CLAIMS = "claims/"
 LAST_EVENT = "last-event.json"
 MAX_DOCUMENT_BYTES = 16 * 1024**2
 """For an event, a record and the store's other JSON files."""
+MAX_DOCUMENT_VALUES = 200_000
 MAX_SNAPSHOT_BYTES = 256 * 1024**2
 MAX_FILENAME = 239
 """File systems allow 255, and `.provenance.json` must fit after it."""
@@ -87,6 +88,15 @@ def receipt(filename: str) -> str:
 def damaged(key: str, sha256: str) -> str:
     """Where a repair keeps the bytes that it overwrites."""
     return f"damaged/{sha256[:16]}/{key}"
+
+
+def count_values(content: bytes) -> int:
+    """An upper bound on the values in some JSON. Once parsed, even `{}` takes hundreds of bytes."""
+    return sum(map(content.count, (b",", b"[", b"{")))
+
+
+def fits_a_document(content: bytes) -> bool:
+    return len(content) <= MAX_DOCUMENT_BYTES and count_values(content) <= MAX_DOCUMENT_VALUES
 
 
 def max_bytes(key: str) -> int | None:

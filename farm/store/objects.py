@@ -70,6 +70,15 @@ def check_object_size(location: str, key: str, size: int) -> None:
         raise Damaged(f"{key} in {location} is over the limit of {limit >> 20} MiB.")
 
 
+def get_document(objects: Objects, key: str) -> bytes | None:
+    """JSON that is small enough to be parsed."""
+    content = objects.get(key)
+    if content and not layout.fits_a_document(content):
+        limit = layout.MAX_DOCUMENT_VALUES
+        raise Damaged(f"{key} in {objects.location} is over the limit of {limit:,} values.")
+    return content
+
+
 def create_verified(objects: Objects, key: str, content: bytes | Path, sha256: str) -> None:
     """Write an object whose key holds a hash. If the key is taken, the bytes there must have that hash."""
     if objects.create(key, content):

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from farm.store import layout
 from farm.store.journal import repair_advice
-from farm.store.objects import Damaged, Objects, Unavailable
+from farm.store.objects import Damaged, Objects, Unavailable, get_document
 from farm.store.record import Record
 
 
@@ -94,7 +94,7 @@ class RecordFiles:
         return Damaged(f"The record of {filename} is missing: {layout.record(filename)} is gone. {advice}")
 
     def _read(self, key: str, key_of: Callable[[str], str]) -> Record | None:
-        if (content := self._objects.get(key)) is None:
+        if (content := get_document(self._objects, key)) is None:
             return None
         with suppress(ValidationError):
             record = Record.model_validate_json(content)

@@ -17,6 +17,8 @@ from farm.store.record import Event, EventNumber, Filename, Requirements, Sha256
 _MAX_LINE_BYTES = 32 * 1024**2
 _MAX_BYTES = 512 * 1024**2
 _MAX_RATIO = 100
+_MAX_LINE_VALUES = 2_000_000
+_MAX_VALUES_PER_PACKED_BYTE = 2
 
 # `layout.checked` on each of 200,000 rows would slow the index's start. So a pattern checks the shape
 # of a name, and `ProjectLine` checks each project and version once.
@@ -100,10 +102,13 @@ def position(objects: Objects) -> int:
 
 def _lines(content: bytes) -> Iterator[bytes]:
     # A few kilobytes of gzip can unpack to gigabytes.
-    allowed = min(_MAX_BYTES, max(_MAX_LINE_BYTES // 4, _MAX_RATIO * len(content)))
+    bytes_left = min(_MAX_BYTES, max(_MAX_LINE_BYTES // 4, _MAX_RATIO * len(content)))
+    values_left = max(layout.MAX_DOCUMENT_VALUES, _MAX_VALUES_PER_PACKED_BYTE * len(content))
     with gzip.open(io.BytesIO(content)) as file:
         while line := file.readline(_MAX_LINE_BYTES + 1):
-            allowed -= len(line)
-            if allowed < 0 or len(line) > _MAX_LINE_BYTES:
+            values = layout.count_values(line)
+            bytes_left -= len(line)
+            values_left -= values
+            if bytes_left < 0 or values_left < 0 or len(line) > _MAX_LINE_BYTES or values > _MAX_LINE_VALUES:
                 raise ValueError("it unpacks past the limit")
             yield line

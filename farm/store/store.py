@@ -19,7 +19,7 @@ from farm.store.folder import Folder
 from farm.store.inspection import inspect
 from farm.store.journal import Journal, damage_report
 from farm.store.ledger import Ledger
-from farm.store.objects import Damaged, Objects, Unavailable, create_verified
+from farm.store.objects import Damaged, Objects, Unavailable, create_verified, get_document
 from farm.store.proof import Evidence, Origin, Proof
 from farm.store.record import Event, Record, now
 from farm.store.record_files import RecordFiles
@@ -61,7 +61,7 @@ class Store:
 
     def exists(self) -> bool:
         """Whether anything was ever written here. Refuses a format that we cannot read."""
-        if (marker := self.objects.get(layout.MARKER)) is None:
+        if (marker := get_document(self.objects, layout.MARKER)) is None:
             return False
         try:
             found = int(json.loads(marker)["format"])
@@ -179,7 +179,7 @@ class Store:
 
         `beside` names other spellings that may coexist with this one, for a mirror of a store that has both.
         """
-        if len(content) > layout.MAX_DOCUMENT_BYTES:
+        if not layout.fits_a_document(content):
             raise BadInput(f"The record of {record.filename} would be too large to be read again.")
         first, its_content = self.record_files.claim(record, content)
         if layout.record(first.filename) in map(layout.record, [record.filename, *beside]):
@@ -217,7 +217,9 @@ class Store:
 
     def requires_gpu(self) -> bool:
         try:
-            return bool(json.loads(self.objects.get(layout.POLICY) or "{}").get("require") == "gpu-tested")
+            return bool(
+                json.loads(get_document(self.objects, layout.POLICY) or "{}").get("require") == "gpu-tested"
+            )
         except (ValueError, AttributeError, RecursionError):
             raise Damaged(
                 f"{self.location}/{layout.POLICY} is damaged. Run `wheelfarm store require`."

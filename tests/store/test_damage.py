@@ -231,6 +231,7 @@ NOT_A_DOCUMENT = {
     "folder": lambda path: path.mkdir(),
     "huge": huge,
     "nested": lambda path: path.write_text("[" * 100_000),
+    "crowded": lambda path: path.write_text('{"kind": "later", "a": [' + "{}," * 300_000 + "{}]}"),
     "odd values": lambda path: path.write_text('{"format": 1e999, "kind": "yank", "position": -1}'),
 }
 

@@ -93,6 +93,7 @@ BAD_WHEELS = {
     "is encrypted": with_directory_field(8, "<H", 1),
     "bzip2": with_member("extra", method=zipfile.ZIP_BZIP2),
     "like a zip bomb": with_directory_field(24, "<I", 1 << 31, member=DEFLATED),
+    "extra zip fields": with_directory_field(30, "<H", 60_000),
     "overlaps another": with_directory_field(42, "<I", 0),
     "size that the archive states": with_directory_field(24, "<I", 3, member=DEFLATED),
     "list of members .* over the limit": replaced_by(with_a_huge_directory),
@@ -102,6 +103,7 @@ BAD_WHEELS = {
     "Requires-Python '3.8' is not valid": with_metadata(b"Requires-Python: 3.8\n"),
     "Requires-Python is given twice": with_metadata(b"Requires-Python: >=3\nRequires-Python: x\n"),
     "Requires-Dist": with_metadata(b"Requires-Dist: a; " + b"(" * 5000 + b"\n"),
+    "200,000 lines": with_metadata(b"Summary: a\n" + b" a\n" * 200_000),
     "200 kinds": with_metadata(b"".join(b"X%d: y\n" % number for number in range(300))),
     "Content-Type": with_metadata(b"Content-Type: message/rfc822\n\n" * 2000),
     "cannot read the RECORD": with_member(
