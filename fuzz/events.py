@@ -156,8 +156,9 @@ def read_as_the_index_does(store: Store) -> None:
     board.overview(board.Queue(), [], projects)
     library = Library(projects, {})
     for package in library.packages.values():
-        simple.project_page(package, None, HTML)
-        simple.project_page(package, None, simple.JSON_V1)
+        if package.entries:  # A package with only failed builds has no such page.
+            simple.project_page(package, None, HTML)
+            simple.project_page(package, None, simple.JSON_V1)
         api.package_details(package)
         for wheel in package.wheels:
             with suppress(Damaged):
