@@ -21,7 +21,7 @@ _MAX_LINE_VALUES = 2_000_000
 _MAX_VALUES_PER_PACKED_BYTE = 2
 
 # `layout.checked` on each of 200,000 rows would slow the index's start. So a pattern checks the shape
-# of a name, and `ProjectLine` checks each project and version once.
+# of a name, and `ProjectLine` checks each project, version and set of tags once.
 _TAGS = r"[A-Za-z0-9_+!]+(\.[A-Za-z0-9_+!]+)*"
 _RowName = Annotated[
     str,
@@ -66,6 +66,8 @@ class ProjectLine(Stored):
     @model_validator(mode="after")
     def _holds_its_own_wheels(self) -> "ProjectLine":
         projects = {_project_of(*row[0].split("-")[:2]) for row in self.wheels}
+        for tags in {row[0].split("-", 2)[2] for row in self.wheels}:
+            layout.checked(f"a-1-{tags}")
         projects |= {layout.project_of(event.filename) for event in self.events if event.filename}
         if projects != {self.name}:
             raise ValueError("a project's line is empty, or holds the wheels of another")

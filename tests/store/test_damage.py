@@ -256,6 +256,7 @@ def test_whatever_stands_in_an_objects_place_is_named(store, records, tmp_path, 
     [
         (0, "../../demo_kernels-1.0-py3-none-any.whl"),
         (0, "demo_kernels-x-a-b-c.whl"),
+        (0, "demo_kernels-1.0-c+p312-cp312-any.whl"),
         (4, "soon"),
         (8, ["=="]),
     ],
