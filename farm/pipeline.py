@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from farm.gate.publish import publish, record_gpu_run
 from farm.gate.verify import verify
 from farm.store import Conflict, Origin, Record, Store
 from farm.store.copying import fetch_wheels
+from farm.store.objects import Damaged
 from farm.store.record import now
 from farm.system import signing
 from farm.toolchain import managed, sandbox, tools
@@ -56,7 +58,8 @@ def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
     except FarmError as error:
         with log.open("a") as file:
             print(error, file=file)
-        store.add_failure(build.filename, str(error), log)
+        with suppress(Damaged):  # the build's own error matters more
+            store.add_failure(build.filename, str(error), log)
         raise FarmError(f"{build.label} failed.\n{error}\nThe whole log is {log}") from error
     log.unlink()
     return record
@@ -68,6 +71,7 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
     _require_confined(build, settings)
     if record := store.record(build.filename):
         return record
+    store.journal.require_whole()  # a damaged store is to refuse before the compile, not after
     if not (build.host or build.image):
         managed.require_compilers(build.combination)
     began, started = time.monotonic(), now()

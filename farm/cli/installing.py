@@ -148,15 +148,19 @@ def _pip(session: Session) -> str:
 def write_requirements(session: Session, file: Path, *, as_json: bool) -> None:
     assert session.advisor.index
     text = installer.requirements_file(session.choice, session.target.machine, session.advisor.index)
-    if (
-        file.is_file()
-        and file.stat().st_size
-        and not file.read_bytes().startswith(installer.HEADING.encode())
-    ):
+    if _is_someone_elses(file):
         raise BadInput(f"{file} was not written by wheelfarm, and is left as it is. Choose another name.")
     file.write_text(text, encoding="utf-8")
     lines = [*session.lines(), f"Wrote {file}. Install it with: pip install --no-deps -r {file}"]
     result("\n".join(lines), session.data(requirements=str(file)), as_json=as_json)
+
+
+def _is_someone_elses(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    heading = installer.HEADING.encode()
+    with file.open("rb") as opened:
+        return opened.read(len(heading)) not in (b"", heading)
 
 
 def carry_out(session: Session, tool: str | None, timeout: int, *, as_json: bool) -> None:
