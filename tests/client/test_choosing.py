@@ -278,7 +278,7 @@ def test_facts_may_be_written_as_people_write_them(cli, shelf, tmp_path):
     ("text", "told"),
     [
         ("{", "not JSON"),
-        ("[" * 100_000, "not JSON"),
+        ("[" * 100_000, "nested too deeply"),
         (" " * 2_000_000, "limit"),
         ("[]", "one machine"),
         ("{}", "python"),
