@@ -65,7 +65,7 @@ class Blocker:
     def after_the_compile(cls, recipe, folder):
         """The script waits, once it has a real object of two.cu."""
         blocker = cls(folder)
-        wait = f"b'launch_two' in open('two.o', 'rb').read() and open('{blocker.path}').read()"
+        wait = f"b'nv_fatbin' in open('two.o', 'rb').read() and open('{blocker.path}').read()"
         edit(recipe / "source/setup.py", "super().build", f"{wait}\n        super().build")
         return blocker
 
