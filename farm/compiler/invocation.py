@@ -36,7 +36,7 @@ class Invoker:
 
     def __init__(self, build: Build, workspace: Workspace, objects: ObjectCache | None) -> None:
         self._build, self._workspace, self._objects = build, workspace, objects
-        self._view = CompilerView(workspace)
+        self._view = CompilerView(workspace, build.recipe.name)
 
     def command(self, call: Compile) -> list[str]:
         """Without its output file."""
@@ -108,9 +108,7 @@ class Invoker:
         settings = [f"{name}={variables[name]}" for name in sorted(variables.keys() - _NOT_IN_THE_KEY)]
         words = [self._view.portable(word) for word in (*self.command(call), *settings)]
         source = self._view.state_of(str(self._workspace.root / call.source))
-        # A build script runs beside its compilers, and could swap a header there and back unseen.
-        # With the recipe's name in the key, that can spoil no other package's objects.
-        return digest([self._build.recipe.name, self._workspace.toolchain.compilers.versions, words, source])
+        return digest([self._workspace.toolchain.compilers.versions, words, source])
 
     def _address(self, call: Compile, key: str) -> str:
         """In the store, each torch and Python has its own, so that a look-up has few entries to download."""

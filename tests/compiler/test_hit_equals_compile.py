@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -155,14 +156,17 @@ def test_a_header_that_changes_during_the_compile_leaves_no_entry(toolchain, obj
         assert b"new" in made(b, flags=())[1]
 
 
-def test_one_recipe_gets_no_object_of_another(toolchain, objects):
+@pytest.mark.parametrize(("script", "expected"), [("true", "hit"), ("touch times.cuh", "miss")])
+def test_an_object_serves_another_recipe_only_if_the_script_left_its_files_alone(
+    toolchain, objects, script, expected
+):
     results = []
-    for name in ("one", "other", "one"):
+    for name in ("one", "one", "other"):
         build = tiny_build()
         with bench(toolchain, replace(build, recipe=build.recipe.model_copy(update={"name": name}))) as b:
-            lay_out(b)
-            results.append(made(b)[0])
-    assert results == ["miss", "miss", "hit"]
+            subprocess.run(["sh", "-c", f"sleep 0.1; {script}"], cwd=b.source, check=True)
+            results.append(b.compile("nvcc", "times_2.cu"))
+    assert results == ["miss", "hit", expected]
 
 
 def test_the_same_toolchain_in_another_folder_hits(toolchain, objects, tmp_path, monkeypatch):

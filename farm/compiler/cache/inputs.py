@@ -16,6 +16,8 @@ from farm.system import boundary
 ABSENT, _FOLDER, _SPECIAL = "absent", "folder", "special"
 Inputs = dict[str, str]
 """By portable path: a file's hash, or else that the path is absent or a folder."""
+_ONLY_FOR_RECIPE = "{recipe}"
+"""An input that is no path. Its state is the recipe's name."""
 
 # Any program reads these as it starts. They differ between Linux systems, and shape no object.
 _OF_THE_SYSTEM = re.compile(
@@ -36,7 +38,12 @@ _MAX_SEARCHED_BYTES = 512 * 1024**2
 class CompilerView:
     """The files of one build, as its compilers see them from inside the sandbox."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, recipe: str) -> None:
+        """It must be made before the build script starts."""
+        self._recipe = recipe
+        self._writable = tuple(f"{{root}}/{folder.name}/" for folder in workspace.writable)
+        os.utime(workspace.root)  # to read the clock of the file system, which dates the headers
+        self._script_began_ns = workspace.root.stat().st_ctime_ns
         self._root, self._sandbox = workspace.root, workspace.sandbox
         self._relocated = _relocated_folders(workspace)
         self._known: dict[tuple[int, ...], str] = {}
@@ -67,9 +74,17 @@ class CompilerView:
             # The state is taken after the compile, and the build script has been running all the while.
             if was_there == (state == ABSENT) or state == _SPECIAL or self._changed(name, state, began_ns):
                 raise Uncacheable(f"{path} is no regular file, or changed during the compile")
+        # A script runs beside its compilers, and can swap a header there and back in ways that no time shows.
+        # So what was compiled from files that it has touched at all serves no other package.
+        if any(
+            self._script_touched(name) for name, state in inputs.items() if state not in (ABSENT, _FOLDER)
+        ):
+            inputs[_ONLY_FOR_RECIPE] = self._recipe
         return inputs
 
     def state_of(self, name: str) -> str:
+        if name == _ONLY_FOR_RECIPE:
+            return self._recipe
         path = self._path_of(name)
         try:
             # This runs for thousands of paths for each object, and most are absent or known by now.
@@ -117,6 +132,21 @@ class CompilerView:
         # A script can set a file's mtime, but not its ctime. The ctime of an environment's file tells
         # nothing: it changes whenever the installer links the file into another environment.
         return (status.st_mtime_ns if status.st_nlink > 1 else status.st_ctime_ns) > since_ns
+
+    def _script_touched(self, name: str) -> bool:
+        """Whether the script may have written a file, or renamed it or a folder above it."""
+        if not name.startswith(self._writable):
+            # A path such as {root}/bin/../src/x.h also leads to the script's files.
+            real = boundary.real_path(Path(self._path_of(name)))
+            return f"{{root}}/{os.path.relpath(real, self._root)}".startswith(self._writable)
+        top, *parts = Path(name).parts[1:]
+        path = self._root / top
+        for part in parts:
+            path /= part
+            # A link may lead through any other folder.
+            if path.is_symlink() or path.lstat().st_ctime_ns > self._script_began_ns:
+                return True
+        return False
 
     def _name_of(self, path: str) -> str:
         """`..` is left in, since the folder before it may be a link."""
