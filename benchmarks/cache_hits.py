@@ -22,9 +22,9 @@ from pathlib import Path
 import tomlkit
 
 from benchmarks.sampling import build_of, timed
-from farm import process
 from farm.combos import FALLBACK
 from farm.compiler import source
+from farm.system import process
 
 ROUNDS = 3
 _RECIPE_KEYS = ("version", "modules", "env", "build_requires", "torch_free", "lean")

@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 
 import index_server
-from farm import process
 from farm.combos import FALLBACK
 from farm.store import Store, layout, open_store
 from farm.store.copying import fetch
+from farm.system import process
 from farm.toolchain import managed
 from tests.store.wheels import make_wheel
 from tests.support import TINY

@@ -15,16 +15,18 @@ from pathlib import Path
 import psutil
 
 from benchmarks.sampling import Occupancy, Timing, build_of, prepare_sample, timed
-from farm import process
 from farm.catalog import Build
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.driver import compile_wheel
 from farm.compiler.workspace import Workspace
-from farm.folders import work_folder
+from farm.fetch import tools
+from farm.fetch.bubblewrap import find_sandbox
 from farm.gate import contents
 from farm.gate.finish import finish
-from farm.toolchain import managed, sandbox, tools
-from farm.toolchain.base import Toolchain
+from farm.system import process
+from farm.system.folders import work_folder
+from farm.toolchain import managed
+from farm.toolchain.base import BuildEnvironment
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -58,7 +60,7 @@ def touch_memory() -> None:
 
 
 def upstream(
-    build: Build, toolchain: Toolchain, files: list[str], side: Side, folder: Path
+    build: Build, toolchain: BuildEnvironment, files: list[str], side: Side, folder: Path
 ) -> tuple[Timing, Path]:
     unpatched = replace(build, release=build.release.model_copy(update={"patches": ()}))
     folder.mkdir()
@@ -90,7 +92,7 @@ def upstream(
     return timing, next(folder.glob("*.whl"))
 
 
-def ours(build: Build, toolchain: Toolchain, files: list[str], folder: Path) -> tuple[Timing, Path]:
+def ours(build: Build, toolchain: BuildEnvironment, files: list[str], folder: Path) -> tuple[Timing, Path]:
     os.environ["WHEELFARM_OBJECTS"] = str(folder / "objects")
     objects, occupancy = ObjectCache(tools.strace()), Occupancy()
     touch_memory()
@@ -98,10 +100,10 @@ def ours(build: Build, toolchain: Toolchain, files: list[str], folder: Path) -> 
         prepare_sample(build, work / "src", files)
         compiled = compile_wheel(
             build,
-            Workspace(work, toolchain, sandbox.find()),
+            Workspace(work, toolchain, find_sandbox()),
             folder / "log",
             objects=objects,
-            watch=occupancy,
+            on_progress=occupancy,
         )
         wheel = finish(compiled.wheel, build, work / "src", folder)
     print(*re.findall(r"(?m)^wheelfarm: (\S+: .* MiB)$", (folder / "log").read_text()), sep="\n")

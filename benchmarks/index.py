@@ -25,10 +25,11 @@ from uv import find_uv_bin
 
 from benchmarks import index_rig as rig
 from benchmarks.index_rig import ON_THE_PAGE, PAGE
-from farm import process
 from farm.cluster.services import BUCKET
-from farm.folders import cache_root, digest, made_once
+from farm.hashing import digest
 from farm.store import Store
+from farm.system import process
+from farm.system.folders import cache_root, made_once
 from index_server import export
 from tests.store.servers import Server, minio
 from tests.store.wheels import make_wheel, pad

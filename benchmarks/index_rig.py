@@ -15,12 +15,12 @@ from pathlib import Path
 
 import requests
 
-from farm import process
 from farm.cluster.services import free_port
-from farm.folders import file_digest
+from farm.hashing import file_digest
 from farm.store import Entry, Event, Ledger, Record, Store, layout, open_store
 from farm.store.record import now
 from farm.store.store import SNAPSHOT_EVERY
+from farm.system import process
 from tests.store.servers import Server, nginx, started
 from tests.store.wheels import make_wheel
 

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import index_server
 from benchmarks.sampling import Timing, timed
-from farm import process
 from farm.combos import FALLBACK
+from farm.fetch import network
 from farm.store import open_store
-from farm.toolchain import managed, network
+from farm.system import process
+from farm.toolchain import managed
 
 
 def torch_alone(folder: Path) -> Path:

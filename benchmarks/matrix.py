@@ -15,10 +15,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.sampling import Timing, build_of, timed
-from farm import process
 from farm.combos import FALLBACK, Combination, Minor
-from farm.compiler import costs
-from farm.toolchain import managed, tools
+from farm.compiler.scheduler import costs
+from farm.fetch import tools
+from farm.system import process
+from farm.toolchain import managed
 from farm.toolchain.provision import toolchain_for
 
 # From cold, the wheel for the fallback combination is made of another torch's objects.

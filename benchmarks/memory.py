@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.sampling import Occupancy, build_of, prepare_sample, timed
-from farm.compiler import capacity
 from farm.compiler.driver import compile_wheel
+from farm.compiler.scheduler import capacity
 from farm.compiler.workspace import Workspace
-from farm.folders import work_folder
-from farm.toolchain import sandbox
+from farm.fetch.bubblewrap import find_sandbox
+from farm.system.folders import work_folder
 from farm.toolchain.provision import toolchain_for
 
 CAP, JOBS = 10 * 1000**3, 8
@@ -55,7 +55,12 @@ def main() -> None:
         log = Path(scratch) / "log"
         prepare_sample(build, work / "src", FILES)
         compiled = compile_wheel(
-            build, Workspace(work, toolchain, sandbox.find()), log, objects=None, jobs=JOBS, watch=occupancy
+            build,
+            Workspace(work, toolchain, find_sandbox()),
+            log,
+            objects=None,
+            jobs=JOBS,
+            on_progress=occupancy,
         )
         files = re.findall(r"(?m)^wheelfarm: (\S+: .* (\d+) MiB)$", log.read_text())
         killed = re.findall(r"(?m)^oom_kill (\d+)", read(group, "memory.events", "memory.oom_control"))[0]

@@ -12,7 +12,7 @@ import tomllib
 from pathlib import Path
 
 from benchmarks.sampling import build_of
-from farm.compiler import costs, shards
+from farm.compiler.scheduler import costs, shards
 
 DATA = tomllib.loads(Path(__file__).with_name("flash_attn_times.toml").read_text())
 

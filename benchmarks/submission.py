@@ -18,12 +18,12 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from farm import process
 from farm.catalog import Build, expand, find_recipe
 from farm.cluster import queue, workflows
 from farm.cluster.local import LocalFarm, local_farm
 from farm.cluster.messages import COMPILING, WORKFLOWS, Task
-from farm.compiler import costs
+from farm.compiler.scheduler import costs
+from farm.system import process
 
 MATRIX = ["flash-attn", "dropout-layer-norm", "fused-dense-lib", "xentropy-cuda-lib", "rotary-emb"]
 SHARDS = [[f"csrc/flash_attn/src/flash_fwd_split_hdim{number}_bf16_causal_sm80.cu"] for number in range(73)]

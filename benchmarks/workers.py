@@ -16,9 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.sampling import build_of
-from farm import process
 from farm.cluster.local import local_farm
-from farm.toolchain import managed, tools
+from farm.fetch import tools
+from farm.system import process
+from farm.toolchain import managed
 
 BUILD = build_of("dropout-layer-norm")
 

@@ -7,7 +7,7 @@ class FarmError(Exception):
     exit_status = 1
 
 
-class Faulty(FarmError):
+class SourceError(FarmError):
     """The source or the recipe is at fault, so trying again would give the same."""
 
 

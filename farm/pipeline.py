@@ -8,16 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from farm.catalog import Build
-from farm.compiler import container, source
+from farm.compiler import source
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.cache.opening import object_cache
 from farm.compiler.cache.shared import SharedCache
-from farm.compiler.driver import Watch, compile_files, compile_wheel
-from farm.compiler.jobs import Tally
+from farm.compiler.driver import OnProgress, compile_files, compile_wheel
+from farm.compiler.jobs import CompileStats
 from farm.compiler.workspace import Workspace
-from farm.errors import FarmError, Faulty, Refused
-from farm.folders import cache_root, new_log, work_folder
-from farm.gate.attest import Making
+from farm.errors import FarmError, Refused, SourceError
+from farm.fetch import tools
+from farm.fetch.bubblewrap import find_sandbox
+from farm.gate.attest import BuildProvenance
 from farm.gate.companions import retag_companions
 from farm.gate.finish import finish
 from farm.gate.publish import publish, record_gpu_run
@@ -27,16 +28,17 @@ from farm.store.copying import fetch_wheels
 from farm.store.objects import Damaged
 from farm.store.record import now
 from farm.system import signing
-from farm.toolchain import managed, sandbox, tools
-from farm.toolchain.provision import Venue, toolchain_for
+from farm.system.folders import cache_root, new_log, work_folder
+from farm.toolchain import container, managed
+from farm.toolchain.provision import VerifyEnvironment, toolchain_for
 
 
 @dataclass(frozen=True)
-class Settings:
+class BuildSettings:
     jobs: int | None = None
     use_cache: bool = True
-    tell: Callable[[str], None] = lambda step: None
-    watch: Watch = lambda progress: None
+    on_step: Callable[[str], None] = lambda step: None
+    on_progress: OnProgress = lambda progress: None
     shared: SharedCache | None = None
     untrusted: bool = False
     """Then a sandbox is a must, and the objects go into a cache that no other build reads."""
@@ -44,10 +46,10 @@ class Settings:
     def objects(self, build: Build) -> ObjectCache | None:
         if not self.use_cache:
             return None
-        return object_cache(bool(build.host), self.tell, self.shared, untrusted=self.untrusted)
+        return object_cache(bool(build.host), self.on_step, self.shared, untrusted=self.untrusted)
 
 
-def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
+def build_wheel(build: Build, store: Store, settings: BuildSettings) -> Record:
     """Build, prove and publish, unless the store has the wheel. A failure is recorded there too."""
     log = new_log(build.filename)
     try:
@@ -65,7 +67,7 @@ def build_wheel(build: Build, store: Store, settings: Settings) -> Record:
     return record
 
 
-def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Record:
+def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -> Record:
     if build.refusal:
         raise Refused(build.refusal)
     _require_confined(build, settings)
@@ -90,14 +92,16 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
         if build.combination.runtime.kind == "cuda":
             tools.cuobjdump(host=bool(build.host))  # the gate needs it: fail before the compile, not after
 
-        settings.tell("compiling")
-        compiled = compile_it(log, objects=settings.objects(build), jobs=settings.jobs, watch=settings.watch)
+        settings.on_step("compiling")
+        compiled = compile_it(
+            log, objects=settings.objects(build), jobs=settings.jobs, on_progress=settings.on_progress
+        )
 
-        settings.tell("proving")
+        settings.on_step("proving")
         wheel = finish(compiled.wheel, build, theirs / "src", ours, companions)
-        verdict = verify(wheel, build.recipe, Venue.of(build))
+        verdict = verify(wheel, build.recipe, VerifyEnvironment.of(build))
 
-        settings.tell("publishing")
+        settings.on_step("publishing")
         origin = Origin(
             source=source.describe(build.release.source),
             toolchain=compiled.toolchain,
@@ -105,7 +109,7 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
             effort=compiled.effort.model_copy(update={"wall_seconds": round(time.monotonic() - began, 1)}),
             **digests,
         )
-        making = Making(build, origin, compiled.parts, started, is_signed=not settings.untrusted)
+        making = BuildProvenance(build, origin, compiled.parts, started, is_signed=not settings.untrusted)
         try:
             return publish(wheel, verdict, store, making, log)[0]
         except Conflict:
@@ -114,45 +118,47 @@ def make_wheel(build: Build, store: Store, settings: Settings, log: Path) -> Rec
             raise
 
 
-def compile_share(build: Build, files: Iterable[str], settings: Settings, log: Path) -> Tally:
+def compile_share(build: Build, files: Iterable[str], settings: BuildSettings, log: Path) -> CompileStats:
     """Put these files' objects into the cache. Given none, list all files and whether it has them."""
     _require_confined(build, settings)
     with work_folder() as ours:
         workspace = _workspace(build, _fetch(build, ours, settings), settings)
-        settings.tell("compiling")
-        objects, jobs, watch = settings.objects(build), settings.jobs, settings.watch
-        return compile_files(build, workspace, log, frozenset(files), objects=objects, jobs=jobs, watch=watch)
+        settings.on_step("compiling")
+        objects, jobs, on_progress = settings.objects(build), settings.jobs, settings.on_progress
+        return compile_files(
+            build, workspace, log, frozenset(files), objects=objects, jobs=jobs, on_progress=on_progress
+        )
 
 
 def check_on_gpu(build: Build, store: Store) -> None:
     """Add GPU evidence to a published wheel."""
     with work_folder() as folder:
         fetch_wheels(store, build.filenames, folder)
-        verdict = verify(folder / build.filename, build.recipe, Venue.of(build), gpu=True)
+        verdict = verify(folder / build.filename, build.recipe, VerifyEnvironment.of(build), gpu=True)
         if not record_gpu_run(folder / build.filename, verdict, store):
-            raise Faulty(f"The GPU checks were not reached:\n{verdict.complaint}")
+            raise SourceError(f"The GPU checks were not reached:\n{verdict.complaint}")
 
 
-def _require_confined(build: Build, settings: Settings) -> None:
+def _require_confined(build: Build, settings: BuildSettings) -> None:
     """Before any file that the recipe names is read."""
     if settings.untrusted:
-        sandbox.find(on_host=bool(build.host), required=True)
+        find_sandbox(on_host=bool(build.host), required=True)
         source.require_self_contained(build.recipe)
     if signing.signer():
-        sandbox.find(on_host=bool(build.host))  # with a key, it refuses to go without a sandbox
+        find_sandbox(on_host=bool(build.host))  # with a key, it refuses to go without a sandbox
         local_source = build.recipe.folder / (build.release.source.path or ".")
         for folder in (build.recipe.folder, local_source, cache_root()):
             signing.require_key_outside(folder)
 
 
-def _fetch(build: Build, ours: Path, settings: Settings) -> Path:
+def _fetch(build: Build, ours: Path, settings: BuildSettings) -> Path:
     """The only folder that upstream's script can see."""
-    settings.tell("fetching the source")
+    settings.on_step("fetching the source")
     (theirs := ours / "build").mkdir()
     source.prepare(build, theirs / "src", untrusted=settings.untrusted)
     return theirs
 
 
-def _workspace(build: Build, folder: Path, settings: Settings) -> Workspace:
-    settings.tell("providing the toolchain")
-    return Workspace(folder, toolchain_for(build), sandbox.find(on_host=bool(build.host)))
+def _workspace(build: Build, folder: Path, settings: BuildSettings) -> Workspace:
+    settings.on_step("providing the toolchain")
+    return Workspace(folder, toolchain_for(build), find_sandbox(on_host=bool(build.host)))

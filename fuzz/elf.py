@@ -1,4 +1,4 @@
-"""ELF files: every property of `Library` gives a value or raises `NotALibrary`."""
+"""ELF files: every property of `SharedLibrary` gives a value or raises `NotALibrary`."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,14 +10,14 @@ from fuzz.runner import run
 
 with atheris.instrument_imports(include=["farm.binaries"]):
     from farm.binaries.device_code import device_code
-    from farm.binaries.elf import Library, NotALibrary
+    from farm.binaries.elf import NotALibrary, SharedLibrary
 
 _SOURCE = '#include <math.h>\n#include <stdio.h>\nint f(double x) { return printf("%f", exp(x)); }'
 
 
 def test_one(content: bytes) -> None:
     with file_holding(content) as path, suppress(NotALibrary):
-        library = Library(path)
+        library = SharedLibrary(path)
         device_code(library)
         for name in ("needed", "soname", "search_path", "undefined", "exported", "glibc"):
             with suppress(NotALibrary):

@@ -26,8 +26,8 @@ with atheris.instrument_imports(include=["farm", "index_server"]):
     from farm.errors import FarmError
     from farm.store import Damaged, Store, audit, board, copying, layout
     from index_server import api, simple
+    from index_server.contents import IndexContents
     from index_server.documents import HTML
-    from index_server.library import Library
 
 from tests.store.wheels import ORIGIN, PROOF, make_wheel
 
@@ -154,7 +154,7 @@ def sound_store(folder: Path) -> tuple[dict[str, bytes], list[str]]:
 def read_as_the_index_does(store: Store) -> None:
     projects = store.ledger().projects
     board.overview(board.Queue(), [], projects)
-    library = Library(projects, {})
+    library = IndexContents(projects, {})
     for package in library.packages.values():
         if package.entries:  # A package with only failed builds has no such page.
             simple.project_page(package, None, HTML)

@@ -11,11 +11,11 @@ from fuzz.libraries import file_holding
 from fuzz.runner import run
 
 with atheris.instrument_imports(include=["farm.client", "farm.combos", "farm.system"]):
-    from farm.client import report
-    from farm.client.advice import Advisor
-    from farm.client.doctor import examine_facts
-    from farm.client.facts import read_facts
+    from farm.doctor.examine import examine_facts
+    from farm.doctor.facts import read_facts
     from farm.errors import BadInput
+    from farm.install import report
+    from farm.install.advice import Advisor
 
 
 def test_one(content: bytes) -> None:
@@ -33,7 +33,7 @@ def test_one(content: bytes) -> None:
 
 
 def seeds() -> Iterator[bytes]:
-    from farm.toolchain.probe import examine
+    from farm.system.probe import examine
     from tests.client.helpers import H100
 
     here = examine(Path(sys.executable)).machine.as_facts() | {"packages": {"pip": "25.0"}}

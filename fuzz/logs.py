@@ -10,10 +10,11 @@ import atheris
 from fuzz.runner import run
 
 with atheris.instrument_imports(include=["farm.client", "farm.system"]):
-    from farm.client import logs, report
-    from farm.client.advice import Advisor
-    from farm.client.doctor import Report
+    from farm.doctor import logs
+    from farm.doctor.examine import Report
     from farm.errors import BadInput
+    from farm.install import report
+    from farm.install.advice import Advisor
 
 
 def test_one(content: bytes) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 from farm.catalog import Build, Recipe, Selection, catalogue_names, expand
 from farm.combos import Combination, Tag, join_archs
 from index_server.api import log_url, wheel_summary
-from index_server.choice import Choice, picker_url, query_of
+from index_server.choice import PickerChoice, picker_url, query_of
+from index_server.contents import IndexContents, ListedWheel, Package
 from index_server.fitting import best, fitting_wheels, with_companions
-from index_server.library import Library, Package, Wheel
 from index_server.snippets import snippets
 
 
-def answer(library: Library, choice: Choice, root_url: str) -> dict[str, Any]:
+def answer(library: IndexContents, choice: PickerChoice, root_url: str) -> dict[str, Any]:
     asked = {"choice": choice.query, "channel": str(choice.channel)}
     fitting = fitting_wheels(choice.package, choice.channel, choice.combination.python)
     if not (wheel := best(fitting)) or wheel.entry.yanked:
@@ -28,7 +28,7 @@ def answer(library: Library, choice: Choice, root_url: str) -> dict[str, Any]:
     }
 
 
-def _why_not(choice: Choice, yanked: Wheel | None) -> dict[str, Any]:
+def _why_not(choice: PickerChoice, yanked: ListedWheel | None) -> dict[str, Any]:
     package = choice.package
     build = _build_for(package.recipe, choice) if package.recipe else None
     said: dict[str, Any] = dict.fromkeys(("log", "release", "nearest", "build_command", "recipe_row"))
@@ -53,7 +53,7 @@ def _why_not(choice: Choice, yanked: Wheel | None) -> dict[str, Any]:
     return said | {"status": "never-built", "reason": f"{build.label} {where}, and has never been built."}
 
 
-def _build_for(recipe: Recipe, choice: Choice) -> Build:
+def _build_for(recipe: Recipe, choice: PickerChoice) -> Build:
     """The matrix's own build if one would serve, as sm80 does an RTX 4090."""
     c, package = choice.combination, choice.package
     serving = [
@@ -69,11 +69,11 @@ def _build_for(recipe: Recipe, choice: Choice) -> Build:
 def _tag_of(build: Build, package: Package) -> Tag | None:
     """Once the wheel is built, its record tells whether it also runs on later GPUs."""
     if entry := package.published.get(build.filename):
-        return Wheel(entry).tag
+        return ListedWheel(entry).tag
     return replace(build.wheel.tag, torch=build.combination.torch)
 
 
-def _nearest(choice: Choice, build: Build) -> dict[str, str]:
+def _nearest(choice: PickerChoice, build: Build) -> dict[str, str]:
     query = choice.query | {"cuda": "", "rocm": ""} | query_of(choice.package.name, build.combination)
     if build.combination.archs == choice.combination.archs:
         query["gpu"] = choice.gpu

@@ -6,14 +6,14 @@ from typing import Any
 from farm.combos import WheelName
 from farm.errors import BadInput
 from farm.store import Event, Record
+from index_server.contents import IndexContents, ListedWheel, Package
 from index_server.fitting import with_own_companions
-from index_server.library import Library, Package, Wheel
 from index_server.snippets import pip_command
 
 MAX_QUERY = 200
 
 
-def package_list(library: Library) -> dict[str, Any]:
+def package_list(library: IndexContents) -> dict[str, Any]:
     return {"packages": [package_summary(package) for package in library.packages.values()]}
 
 
@@ -35,7 +35,7 @@ def package_details(package: Package) -> dict[str, Any]:
     }
 
 
-def wheel_summary(wheel: Wheel) -> dict[str, Any]:
+def wheel_summary(wheel: ListedWheel) -> dict[str, Any]:
     entry, tag = wheel.entry, wheel.tag
     return {
         "filename": entry.filename,
@@ -57,7 +57,9 @@ def wheel_summary(wheel: Wheel) -> dict[str, Any]:
     }
 
 
-def wheel_details(library: Library, wheel: Wheel, record: Record | None, root_url: str) -> dict[str, Any]:
+def wheel_details(
+    library: IndexContents, wheel: ListedWheel, record: Record | None, root_url: str
+) -> dict[str, Any]:
     """Without its record, as when the store is down, only what the listing holds."""
     stored = record.model_dump(mode="json") if record else {}
     return wheel_summary(wheel) | {
@@ -76,7 +78,7 @@ def wheel_details(library: Library, wheel: Wheel, record: Record | None, root_ur
     }
 
 
-def _glibc(wheel: Wheel) -> str | None:
+def _glibc(wheel: ListedWheel) -> str | None:
     with suppress(BadInput):
         return str(WheelName.parse(wheel.entry.filename).glibc)
     return None
@@ -91,7 +93,7 @@ def log_url(sha256: str | None) -> str | None:
     return f"logs/{sha256}.txt" if sha256 else None
 
 
-def search(library: Library, query: str) -> dict[str, Any]:
+def search(library: IndexContents, query: str) -> dict[str, Any]:
     """Exact names and modules first, then parts of them, then summaries."""
     if len(query) > MAX_QUERY:
         raise BadInput(f"A search may have {MAX_QUERY} characters. Give a package's or a module's name.")

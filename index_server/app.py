@@ -11,10 +11,10 @@ from farm.errors import BadInput
 from farm.store import Damaged, Unavailable
 from index_server.addresses import root_url
 from index_server.builds import Builds
+from index_server.contents import Unknown
 from index_server.documents import TEXT, Document
 from index_server.downloads import Downloads
 from index_server.front import Counts, Front
-from index_server.library import Unknown
 from index_server.pages import Site
 from index_server.routes import Service, router
 from index_server.watcher import Watcher
@@ -24,7 +24,7 @@ _FOR_PROGRAMS = ("/simple", "/whl/", "/files/", "/logs/")
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     url: str | None = None
     """The address that users see, if a proxy hides it from us."""
     token: str | None = None
@@ -40,7 +40,7 @@ class Settings:
                 raise BadInput("The token is empty. Give one, or leave --token out to serve everyone.")
 
 
-def create_app(watcher: Watcher, settings: Settings) -> Front:
+def create_app(watcher: Watcher, settings: ServerSettings) -> Front:
     # Starlette's own redirects are absolute, and so would lose a proxy's prefix.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     private, counts = settings.token is not None, Counts()

@@ -9,7 +9,7 @@ from farm.combos import FALLBACK, Arch, Combination, Minor, Runtime, parse_pytho
 from farm.combos.channel import Channel
 from farm.combos.combination import completed
 from farm.errors import BadInput
-from index_server.library import Library, Package, Unknown
+from index_server.contents import IndexContents, Package, Unknown
 from index_server.snippets import INSTALLERS
 
 _AXES: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -22,7 +22,7 @@ _AXES: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class PickerChoice:
     package: Package
     combination: Combination
     """Its one architecture is the visitor's GPU."""
@@ -30,7 +30,7 @@ class Choice:
     installer: str
 
     @classmethod
-    def read(cls, library: Library, query: Mapping[str, str]) -> "Choice":
+    def read(cls, library: IndexContents, query: Mapping[str, str]) -> "PickerChoice":
         """What the address leaves open is filled in so as to reach a wheel, or else a planned build."""
         query = {key: value.strip() for key, value in query.items() if value.strip()}
         if "cuda" in query and "rocm" in query:
@@ -74,7 +74,7 @@ def gpu_name(arch: Arch, typed: str = "") -> str:
     return max(named, key=len, default=arch.gpus[0] if arch.gpus else str(arch))
 
 
-def _first(library: Library) -> Package:
+def _first(library: IndexContents) -> Package:
     if package := next(library.listed(None), None) or next(iter(library.packages.values()), None):
         return package
     raise Unknown("This index has no packages yet. Add one with `wheelfarm build` or `wheelfarm publish`.")

@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from farm.store import layout
+from index_server.contents import ListedWheel, Unknown
 from index_server.documents import SAFETY, TEXT, is_fresh
-from index_server.library import Unknown, Wheel
 from index_server.watcher import Watcher
 
 _STORE_THREADS = 16
@@ -43,7 +43,7 @@ class Downloads:
         self._watcher.require_store()
         return await to_thread.run_sync(call, limiter=self._threads)
 
-    async def wheel(self, request: Request, wheel: Wheel) -> Response:
+    async def wheel(self, request: Request, wheel: ListedWheel) -> Response:
         entry = wheel.entry
         key = layout.wheel(entry.filename, entry.sha256)
         # A signature is for one method, and we know what HEAD would say.
@@ -52,11 +52,11 @@ class Downloads:
             return RedirectResponse(url, 302, {"cache-control": "no-store"})
         return await self._send(request, File(key, entry.sha256, entry.size, "application/octet-stream"))
 
-    async def metadata(self, request: Request, wheel: Wheel) -> Response:
+    async def metadata(self, request: Request, wheel: ListedWheel) -> Response:
         entry = wheel.entry
         return await self._text(request, layout.metadata(entry.filename, entry.sha256), entry.metadata_sha256)
 
-    async def attachment(self, request: Request, wheel: Wheel, kind: str) -> Response:
+    async def attachment(self, request: Request, wheel: ListedWheel, kind: str) -> Response:
         record = await self.ask_store(lambda: self._watcher.store.record(wheel.entry.filename))
         if not record or not (sha256 := record.attachments.get(kind)):
             raise Unknown("This wheel has no such document.")

@@ -15,9 +15,9 @@ from farm.store import Damaged, Project, Record, Store, layout
 from farm.store.copying import fetch, read_listing
 from index_server import api, simple
 from index_server.addresses import root_url
+from index_server.contents import IndexContents, ListedWheel, Package
 from index_server.documents import HTML, Document
 from index_server.grid import grids
-from index_server.library import Library, Package, Wheel
 from index_server.pages import STATIC, Site
 
 _MARKER = ".wheelfarm-export"
@@ -37,12 +37,14 @@ def export(
     known = {str(recipe.name): recipe for recipe in (catalogue() if recipes is None else recipes)}
     ledger, problems = read_listing(store)
     tree = _Tree(store, folder)
-    for package in Library(ledger.projects, known).packages.values():
+    for package in IndexContents(ledger.projects, known).packages.values():
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(tree.copy_wheel, package.wheels))
         for sha256 in {event.log for events in package.events.values() for event in events}:
             tree.copy_log(sha256)
-    library = Library({name: _without(each, tree.left_out) for name, each in ledger.projects.items()}, known)
+    library = IndexContents(
+        {name: _without(each, tree.left_out) for name, each in ledger.projects.items()}, known
+    )
     # If damage leaves nothing to list, the pages of an earlier export are better than empty ones.
     if library.wheel_count or not (problems or tree.problems):
         for package in library.packages.values():
@@ -62,7 +64,9 @@ def _without(project: Project, filenames: set[str]) -> Project:
     return project._replace(wheels=wheels)
 
 
-def _wheel_pages(site: Site, library: Library, package: Package, records: list[Record | None]) -> _Files:
+def _wheel_pages(
+    site: Site, library: IndexContents, package: Package, records: list[Record | None]
+) -> _Files:
     for wheel, record in zip(package.wheels, records, strict=True):
         filename, details = wheel.entry.filename, api.wheel_details(library, wheel, record, site.root_url)
         yield f"api/v1/wheels/{filename}", Document.json(details)
@@ -81,7 +85,7 @@ def _package_pages(site: Site, package: Package) -> _Files:
     yield f"packages/{package.name}/index.html", site.package(package)
 
 
-def _root_pages(site: Site, library: Library) -> _Files:
+def _root_pages(site: Site, library: IndexContents) -> _Files:
     for channel in [None, *_channels(library.packages.values())]:
         for name, content_type in _FORMS.items():
             yield f"{_base(channel)}/{name}", simple.root_page(library, channel, content_type)
@@ -119,7 +123,7 @@ class _Tree:
                 staged.write_bytes(document.body)
                 staged.replace(path)
 
-    def copy_wheel(self, wheel: Wheel) -> None:
+    def copy_wheel(self, wheel: ListedWheel) -> None:
         entry, path = wheel.entry, self._path(wheel)
         published = datetime.fromisoformat(entry.published).timestamp()
         if path.exists() and (path.stat().st_size, path.stat().st_mtime) == (entry.size, published):
@@ -134,7 +138,7 @@ class _Tree:
         else:
             os.utime(path, (published, published))
 
-    def copy_documents(self, wheel: Wheel) -> Record | None:
+    def copy_documents(self, wheel: ListedWheel) -> Record | None:
         """Copy a wheel's log and attachments, and give its record."""
         record, path = None, self._path(wheel)
         with self._noting_damage():
@@ -153,7 +157,7 @@ class _Tree:
             with self._noting_damage():
                 self._copy(layout.log(sha256), sha256, path)
 
-    def _path(self, wheel: Wheel) -> Path:
+    def _path(self, wheel: ListedWheel) -> Path:
         return self._root / "files" / wheel.name / wheel.entry.filename
 
     @contextmanager

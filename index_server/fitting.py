@@ -7,23 +7,25 @@ from packaging.utils import canonicalize_name
 
 from farm.combos import Minor
 from farm.combos.channel import Channel
-from index_server.library import Library, Package, Wheel
+from index_server.contents import IndexContents, ListedWheel, Package
 
 
-def fitting_wheels(package: Package, channel: Channel, python: Minor) -> list[Wheel]:
+def fitting_wheels(package: Package, channel: Channel, python: Minor) -> list[ListedWheel]:
     return [wheel for wheel in package.listed(channel) if python in wheel.pythons]
 
 
-def best(wheels: list[Wheel]) -> Wheel | None:
+def best(wheels: list[ListedWheel]) -> ListedWheel | None:
     """The one that pip takes for the plain name. It is yanked only if all are."""
 
-    def rank(wheel: Wheel) -> tuple[Any, ...]:
+    def rank(wheel: ListedWheel) -> tuple[Any, ...]:
         return not wheel.entry.yanked, not wheel.version.is_prerelease, wheel.version, wheel.revision
 
     return max(wheels, key=rank, default=None)
 
 
-def with_companions(library: Library, wheel: Wheel, channel: Channel, python: Minor) -> list[Wheel]:
+def with_companions(
+    library: IndexContents, wheel: ListedWheel, channel: Channel, python: Minor
+) -> list[ListedWheel]:
     """Requirements that this channel also holds are named too, or they would be compiled from an sdist."""
     wheels = [wheel]
     for needing in wheels:
@@ -36,7 +38,7 @@ def with_companions(library: Library, wheel: Wheel, channel: Channel, python: Mi
     return wheels
 
 
-def with_own_companions(library: Library, wheel: Wheel) -> list[Wheel]:
+def with_own_companions(library: IndexContents, wheel: ListedWheel) -> list[ListedWheel]:
     """For the GPUs and the Python that the wheel itself is for."""
     if not (tag := wheel.tag) or not tag.torch or not wheel.python:
         return [wheel]

@@ -13,15 +13,15 @@ from farm.errors import BadInput
 from farm.store import Event
 from index_server.api import log_url
 from index_server.choice import gpu_name, picker_url, query_of
+from index_server.contents import ListedWheel, Package
 from index_server.fitting import best
-from index_server.library import Package, Wheel
 
 
 @dataclass
 class _Known:
     """What there is for one release, torch, CUDA and Python."""
 
-    wheels: list[Wheel] = field(default_factory=list)
+    wheels: list[ListedWheel] = field(default_factory=list)
     failures: list[tuple[Archs, Event]] = field(default_factory=list)
     archs: set[Arch] = field(default_factory=set)
 

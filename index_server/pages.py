@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from farm.store import Record
 from index_server import api, picker
 from index_server.answer import answer
-from index_server.choice import Choice
+from index_server.choice import PickerChoice
+from index_server.contents import IndexContents, ListedWheel, Package
 from index_server.documents import HTML, TEMPLATES, Document
 from index_server.grid import grids
-from index_server.library import Library, Package, Wheel
 
 _TYPES = {".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml"}
 STATIC = {
@@ -34,10 +34,10 @@ class Site:
     def host(self) -> str | None:
         return urlsplit(self.root_url).hostname
 
-    def home(self, library: Library, query: Mapping[str, str]) -> Document:
+    def home(self, library: IndexContents, query: Mapping[str, str]) -> Document:
         values: dict[str, Any] = api.package_list(library) | {"answer": None}
         if library.packages and not self.is_static:
-            choice = Choice.read(library, query)
+            choice = PickerChoice.read(library, query)
             values["answer"] = answer(library, choice, self.root_url)
             values |= {"rows": picker.rows(library, choice), "gpus": picker.all_gpus(choice)}
         return self._render("home.html", 0, values)
@@ -45,10 +45,10 @@ class Site:
     def package(self, package: Package) -> Document:
         return self._render("package.html", 2, api.package_details(package) | grids(package))
 
-    def wheel(self, library: Library, wheel: Wheel, record: Record | None) -> Document:
+    def wheel(self, library: IndexContents, wheel: ListedWheel, record: Record | None) -> Document:
         return self._render("wheel.html", 3, api.wheel_details(library, wheel, record, self.root_url))
 
-    def search(self, library: Library, query: str) -> Document:
+    def search(self, library: IndexContents, query: str) -> Document:
         return self._render("search.html", 0, api.search(library, query))
 
     def builds(self, overview: dict[str, Any]) -> Document:

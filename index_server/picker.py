@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from farm.combos import KNOWN_ARCHS, TORCH_BUILDS, Arch, Combination, Minor, Runtime
 from farm.combos.facts import builds_of
-from index_server.choice import Choice, picker_url
+from index_server.choice import PickerChoice, picker_url
+from index_server.contents import IndexContents
 from index_server.fitting import fitting_wheels
-from index_server.library import Library
 from index_server.snippets import INSTALLERS
 
 _PACKAGES_SHOWN = 12
@@ -28,7 +28,7 @@ class Option:
     has_wheel: bool
 
 
-def rows(library: Library, choice: Choice) -> dict[str, list[Option]]:
+def rows(library: IndexContents, choice: PickerChoice) -> dict[str, list[Option]]:
     now, package = choice.combination, choice.package
     known = {*package.built, *(build.combination for build in package.builds), now}
     offered = {
@@ -53,18 +53,18 @@ def rows(library: Library, choice: Choice) -> dict[str, list[Option]]:
     }
 
 
-def all_gpus(choice: Choice) -> dict[str, list[str]]:
+def all_gpus(choice: PickerChoice) -> dict[str, list[str]]:
     kind = choice.combination.runtime.kind
     return {str(arch): arch.gpus for arch in reversed(KNOWN_ARCHS) if arch.kind == kind}
 
 
-def _has_wheel(library: Library, query: dict[str, str]) -> bool:
-    there = Choice.read(library, query)
+def _has_wheel(library: IndexContents, query: dict[str, str]) -> bool:
+    there = PickerChoice.read(library, query)
     wheels = fitting_wheels(there.package, there.channel, there.combination.python)
     return any(not wheel.entry.yanked for wheel in wheels)
 
 
-def _packages(library: Library, choice: Choice) -> _Offers:
+def _packages(library: IndexContents, choice: PickerChoice) -> _Offers:
     first = sorted(library.packages.values(), key=lambda each: (each is not choice.package, not each.entries))
     return {name: {"package": name} for name in sorted(each.name for each in first[:_PACKAGES_SHOWN])}
 
@@ -101,6 +101,6 @@ def _pythons(now: Combination, known: set[Combination]) -> _Offers:
     return {str(python): {"python": str(python)} for python in sorted(_comes_in(now.torch, known)[1])}
 
 
-def _gpus(choice: Choice) -> _Offers:
+def _gpus(choice: PickerChoice) -> _Offers:
     names = dict.fromkeys([*_COMMON_GPUS[choice.combination.runtime.kind], choice.gpu])
     return {name: {"gpu": name} for name in sorted(names, key=Arch.parse)}

@@ -16,12 +16,12 @@ from index_server import api, simple, status
 from index_server.addresses import forwarded_root
 from index_server.answer import answer
 from index_server.builds import Builds
-from index_server.choice import Choice
+from index_server.choice import PickerChoice
+from index_server.contents import IndexContents, Unknown
 from index_server.documents import Document
 from index_server.downloads import Downloads
 from index_server.front import Counts
 from index_server.grid import grids
-from index_server.library import Library, Unknown
 from index_server.pages import STATIC, Site
 from index_server.watcher import Watcher
 
@@ -43,7 +43,7 @@ async def _service(request: Request) -> Any:
 Index = Annotated[Service, Depends(_service)]
 
 
-async def _library(index: Index) -> Library:
+async def _library(index: Index) -> IndexContents:
     return index.watcher.library
 
 
@@ -58,7 +58,7 @@ async def _record(filename: str, index: Index) -> Record | None:
     return None
 
 
-Known = Annotated[Library, Depends(_library)]
+Known = Annotated[IndexContents, Depends(_library)]
 Pages = Annotated[Site, Depends(_site)]
 Stored = Annotated[Record | None, Depends(_record)]
 router = APIRouter()
@@ -121,7 +121,7 @@ def api_wheel(filename: str, record: Stored, library: Known, site: Pages) -> Res
 
 @get("/api/v1/pick")
 def api_pick(request: Request, library: Known, site: Pages) -> Response:
-    return Document.json(answer(library, Choice.read(library, request.query_params), site.root_url))
+    return Document.json(answer(library, PickerChoice.read(library, request.query_params), site.root_url))
 
 
 @get("/api/v1/search")

@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from farm.catalog import Recipe, catalogue
 from farm.errors import FarmError
 from farm.store import Store
-from index_server.app import Settings, create_app
+from index_server.app import ServerSettings, create_app
 from index_server.front import MAX_HEADERS, MAX_URL
 from index_server.watcher import Watcher
 
@@ -29,7 +29,7 @@ def serve(
     port: int,
     *,
     ready: Callable[[str], None] | None = None,
-    settings: Settings | None = None,
+    settings: ServerSettings | None = None,
     recipes: Iterable[Recipe] | None = None,
 ) -> None:
     """Serve until Ctrl-C. `ready` gets the root URL once the store's wheels are listed there."""
@@ -45,14 +45,14 @@ def running(
     host: str,
     port: int,
     *,
-    settings: Settings | None = None,
+    settings: ServerSettings | None = None,
     recipes: Iterable[Recipe] | None = None,
 ) -> Iterator[str]:
     """The root URL of an index that runs in the background. `recipes` defaults to the catalogue."""
     with _listen(host, port) as listener:
         watcher, stop = Watcher(store, catalogue() if recipes is None else recipes), threading.Event()
         config = uvicorn.Config(
-            create_app(watcher, settings or Settings()),
+            create_app(watcher, settings or ServerSettings()),
             http=_BoundedProtocol,
             ws="none",
             lifespan="off",

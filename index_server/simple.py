@@ -6,8 +6,8 @@ Every link is relative, so the pages work under any prefix and as static files.
 from typing import Any
 
 from farm.combos.channel import Channel
+from index_server.contents import IndexContents, ListedWheel, Package, Unknown
 from index_server.documents import HTML, TEMPLATES, Document, qualities
-from index_server.library import Library, Package, Unknown, Wheel
 
 JSON_V1 = "application/vnd.pypi.simple.v1+json"
 HTML_V1 = "application/vnd.pypi.simple.v1+html"
@@ -34,7 +34,7 @@ def negotiate(accept: str) -> str | None:
     return best if weight > 0 else None
 
 
-def root_page(library: Library, channel: Channel | None, content_type: str) -> Document:
+def root_page(library: IndexContents, channel: Channel | None, content_type: str) -> Document:
     page = {"meta": _META, "projects": [{"name": package.name} for package in library.listed(channel)]}
     return _render("simple/root.html", page, content_type)
 
@@ -58,7 +58,7 @@ def _render(template: str, page: dict[str, Any], content_type: str) -> Document:
     return Document(TEMPLATES.get_template(template).render(page), content_type)
 
 
-def _file(wheel: Wheel, channel: Channel | None) -> dict[str, Any]:
+def _file(wheel: ListedWheel, channel: Channel | None) -> dict[str, Any]:
     entry = wheel.entry
     return {
         "filename": entry.filename,
@@ -73,7 +73,7 @@ def _file(wheel: Wheel, channel: Channel | None) -> dict[str, Any]:
     }
 
 
-def _held_back(wheel: Wheel) -> str | bool:
+def _held_back(wheel: ListedWheel) -> str | bool:
     """A variant's longer version would outrank the whole wheel. Marked as yanked, only its pin gets it."""
     if not (tag := wheel.tag) or not tag.variant:
         return False

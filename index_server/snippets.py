@@ -12,7 +12,7 @@ from typing import Literal
 
 from farm.combos import Tag, WheelName
 from farm.combos.channel import Channel, torch_index
-from index_server.library import Wheel
+from index_server.contents import ListedWheel
 
 INSTALLERS = {"pip": "pip", "uv-pip": "uv pip", "uv": "uv project", "poetry": "Poetry", "pdm": "PDM"}
 
@@ -24,13 +24,13 @@ class Step:
     text: str
 
 
-def pip_command(root_url: str, wheels: Sequence[WheelName | Wheel]) -> str:
+def pip_command(root_url: str, wheels: Sequence[WheelName | ListedWheel]) -> str:
     """It adds PyTorch's index where needed but does not pin torch, so an installed one is left alone."""
     indexes = [f"{root_url.rstrip('/')}/simple/", *_torch_indexes(wheel.tag for wheel in wheels)]
     return _pip("pip install", indexes, [wheel.pin for wheel in wheels])
 
 
-def snippets(root_url: str, channel: Channel, wheels: Sequence[Wheel]) -> dict[str, list[Step]]:
+def snippets(root_url: str, channel: Channel, wheels: Sequence[ListedWheel]) -> dict[str, list[Step]]:
     """The steps for each of `INSTALLERS`."""
     url, pins = f"{root_url}/whl/{channel}/", [wheel.pin for wheel in wheels]
     torch_urls = _torch_indexes([Tag(channel.runtime, channel.gpus, channel.torch)])

@@ -9,7 +9,7 @@ from farm.catalog import Recipe
 from farm.errors import FarmError
 from farm.store import Ledger, Store, Unavailable
 from farm.store.journal import Scan, damage_report
-from index_server.library import Library
+from index_server.contents import IndexContents
 
 POLL_SECONDS = 1.0
 SILENT_SECONDS = 15.0
@@ -26,7 +26,7 @@ class Watcher:
         self.store = store
         self._recipes = {str(recipe.name): recipe for recipe in recipes}
         self._ledger = store.ledger()
-        self.library = Library(self._ledger.projects, self._recipes)
+        self.library = IndexContents(self._ledger.projects, self._recipes)
         self._refreshed, self._failing = time.monotonic(), False
         self._scan: Scan | None = None
         self._scan_acted_on: Scan | None = None
@@ -91,7 +91,7 @@ class Watcher:
             self._scan_acted_on = scan
         self._ledger_problems = self._ledger.problems
         if self._ledger.projects is not self.library.projects:
-            self.library = Library(self._ledger.projects, self._recipes, self.library)
+            self.library = IndexContents(self._ledger.projects, self._recipes, self.library)
         self._log_problems()
 
     def _act_on(self, scan: Scan) -> None:

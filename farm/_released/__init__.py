@@ -1,4 +1,5 @@
-"""Names that an earlier release offered, and that have since moved or changed their shape.
+"""Everything that keeps a program written for an earlier release working.
 
-Nothing in wheelfarm uses them. `farm/__init__.py` installs the import hook that serves them.
+`tables/` says where each released name now is. `adapters/` holds code for those whose shape has changed.
+Nothing in wheelfarm uses them: `farm/__init__.py` only installs the import hook that serves them.
 """

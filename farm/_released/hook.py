@@ -1,31 +1,23 @@
-"""An import hook that serves the released names in `names.py` from where they now are."""
+"""An import hook that applies the tables to each module as it is imported."""
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from farm._released.names import MOVED
+from farm._released import aliases, tables
 
-
-def _serve_moved_names(module: ModuleType) -> None:
-    """Python calls a module's `__getattr__` for the names that it lacks, so these cost nothing until used."""
-    moved = MOVED[module.__name__]
-
-    def __getattr__(name: str) -> object:
-        if name not in moved:
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        new_module, _, new_name = moved[name].partition(":")
-        return getattr(import_module(new_module), new_name or name)
-
-    vars(module)["__getattr__"] = __getattr__
+_IN_THE_TABLES = {
+    key.partition(":")[0] for key in (*tables.MODULES, *tables.NAMES, *tables.MEMBERS, *tables.PARAMETERS)
+}
+# A released package, such as farm.client, may be gone with all its modules.
+_PACKAGES = {name.rpartition(".")[0] for name in _IN_THE_TABLES}
 
 
 class _KeptModuleLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _serve_moved_names(module)
+        aliases.add_to(module)
 
 
 class _Finder:
@@ -34,20 +26,22 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in MOVED:
+        if name not in _IN_THE_TABLES and name not in _PACKAGES:
             return None
         spec = PathFinder.find_spec(name, path)
+        # Without an origin, it is only the leftover folder of a package that has been removed.
         if spec and spec.origin:
             spec.loader = _KeptModuleLoader(name, spec.origin)
             return spec
-        is_package = any(other.startswith(f"{name}.") for other in MOVED)
-        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+        if not name.startswith(("farm.", "index_server.")):
+            return None
+        return ModuleSpec(name, self, is_package=name in _PACKAGES)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        _serve_moved_names(module)
+        aliases.add_to(module)
 
 
 def install() -> None:

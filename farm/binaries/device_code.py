@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import zstandard
 
-from farm.binaries.elf import DamagedLibrary, Library
+from farm.binaries.elf import DamagedLibrary, SharedLibrary
 from farm.combos import Arch
 
 _FATBIN = 0xBA55ED50
@@ -72,7 +72,7 @@ _Reader = Callable[[memoryview, int], tuple[set[Code], int]]
 """Reads the fat binary at an offset in a section, and gives its codes and the offset of its end."""
 
 
-def device_code(library: Library) -> set[Code]:
+def device_code(library: SharedLibrary) -> set[Code]:
     """Nothing for a library without kernels, and for one whose targets cannot all be told.
 
     Use `strict_device_code` where those two must be told apart.
@@ -84,12 +84,12 @@ def device_code(library: Library) -> set[Code]:
         return set()
 
 
-def strict_device_code(library: Library) -> set[Code]:
+def strict_device_code(library: SharedLibrary) -> set[Code]:
     """All the code of `device_code_by_source`, which says when this raises `DamagedLibrary`."""
     return set().union(*device_code_by_source(library))
 
 
-def device_code_by_source(library: Library) -> list[set[Code]]:
+def device_code_by_source(library: SharedLibrary) -> list[set[Code]]:
     """The codes of each fat binary or offload bundle, of which the compiler makes one for each source file.
 
     Relocatable code counts. A set is empty where a fat binary has neither machine code nor PTX, as with
@@ -99,7 +99,7 @@ def device_code_by_source(library: Library) -> list[set[Code]]:
     return _fat_binaries(library, (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin"))
 
 
-def _fat_binaries(library: Library, section_names: tuple[str, ...]) -> list[set[Code]]:
+def _fat_binaries(library: SharedLibrary, section_names: tuple[str, ...]) -> list[set[Code]]:
     found: list[set[Code]] = []
     for name in section_names:
         read = _read_bundle if name == ".hip_fatbin" else _read_fatbin

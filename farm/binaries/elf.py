@@ -53,7 +53,7 @@ class _Section(NamedTuple):
     info: int
 
 
-class Library:
+class SharedLibrary:
     """An ELF file. The constructor checks its layout, and a property may still raise `DamagedLibrary`."""
 
     def __init__(self, path: Path) -> None:

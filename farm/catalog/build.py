@@ -11,7 +11,7 @@ from farm.catalog.model import Companion, Recipe, Release
 from farm.combos import Combination, Machine, Minor, Runtime, Tag, WheelName
 from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
 from farm.combos.data import DATA
-from farm.folders import digest
+from farm.hashing import digest
 from farm.system import boundary
 
 _NOWHERE, _NOT_AT_THE_TOP = {".git", "__pycache__"}, ("build", "dist", "*.egg-info", ".venv", "venv")

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from farm.catalog.fields import Table
 from farm.catalog.model import Recipe
 from farm.errors import BadInput
-from farm.system.files import NotParsed, read_toml
+from farm.inputs import NotParsed, read_toml
 
 MAX_RECIPE_BYTES = 256 * 1024
 RECIPE_FILE, STACK_FILE = "recipe.toml", "stack.toml"

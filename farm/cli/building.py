@@ -86,7 +86,7 @@ def up(
     wanted = {build.filename for recipe in recipes for build in local.newest(expand(recipe, selection))}
     planned = [item for item in planning.plan(recipes, selection, opened) if item.build.filename in wanted]
     index_server.require_free_port(host, port)
-    outcomes = running.build_all(planned, opened, pipeline.Settings(jobs))
+    outcomes = running.build_all(planned, opened, pipeline.BuildSettings(jobs))
     if yanked := [item.build.label for item in planned if item.status == "yanked"]:
         raise FarmError(f"Nothing is served, since {yanked[0]} was yanked.")
     if failed := [outcome for outcome in outcomes if not outcome.record]:

@@ -48,8 +48,8 @@ def import_(archive: Archive, as_json: o.Json = False) -> None:
 @cache.command()
 def clear(as_json: o.Json = False) -> None:
     """Remove every object."""
-    from farm.compiler import costs
     from farm.compiler.cache import local, location
+    from farm.compiler.scheduler import costs
 
     local.clear(location.folder())
     costs.forget_cached()

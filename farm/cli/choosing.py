@@ -62,7 +62,7 @@ def planned(
 ) -> list[Planned]:
     if changed_since is None:
         return plan(recipes, chosen, store)
-    from farm.changes import plan_changes
+    from farm.ci.changes import plan_changes
 
     return plan_changes(recipes, chosen, store, changed_since)
 

@@ -77,7 +77,7 @@ def install(
             "--build compiles with the managed or the host toolchain. For a container, use `wheelfarm build`."
         )
     keys = PublicKeys.read(public_key) if public_key else None
-    builder = installing.Builder(toolchain, jobs, store, dry_run) if build else None
+    builder = installing.LocalBuilder(toolchain, jobs, store, dry_run) if build else None
     session = installing.prepare(
         names,
         index,
@@ -113,12 +113,13 @@ def doctor(
     as_json: o.Json = False,
 ) -> None:
     """Say what is wrong with an environment or in a log, and how to mend it."""
-    from farm.client import logs, report
-    from farm.client.advice import Advisor
-    from farm.client.doctor import Report, examine_facts, examine_python
-    from farm.client.facts import read_facts, with_gpus
-    from farm.client.index import Index
-    from farm.toolchain.probe import find_python
+    from farm.doctor import logs
+    from farm.doctor.examine import Report, examine_facts, examine_python
+    from farm.doctor.facts import read_facts, with_gpus
+    from farm.install import report
+    from farm.install.advice import Advisor
+    from farm.install.index import Index
+    from farm.system.probe import find_python
 
     _at_most_one(python=python, facts=facts, log=log)
     source, interpreter, nothing = Index(index) if index else None, None, "No problem found."

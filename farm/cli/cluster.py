@@ -85,7 +85,7 @@ def worker(
     import logging
 
     from farm.cluster import queue
-    from farm.cluster.worker import FarmWorker, Settings
+    from farm.cluster.worker import FarmWorker, WorkerSettings
     from farm.combos import parse_archs
     from farm.store import open_store
 
@@ -93,7 +93,7 @@ def worker(
     offered = (
         None if not gpus else () if gpus.strip().lower() == "none" else parse_archs(gpus.replace(",", "+"))
     )
-    settings, opened = Settings(name, jobs, not no_compile, offered, least_disk, say), open_store(store)
+    settings, opened = WorkerSettings(name, jobs, not no_compile, offered, least_disk, say), open_store(store)
     queue.with_client(temporal, lambda client: FarmWorker(client, opened, settings).run())
 
 
@@ -189,7 +189,7 @@ def farm(
     from contextlib import suppress
 
     from farm.cluster.local import local_farm
-    from farm.folders import default_store
+    from farm.system.folders import default_store
     from index_server import require_free_port
 
     require_free_port("127.0.0.1", port)

@@ -24,8 +24,8 @@ def jobs(
 ) -> None:
     """Split the missing builds into jobs for hosted runners. Prints `compile=JSON` and `build=JSON`."""
     from farm.catalog import Selection
+    from farm.ci.jobs import jobs_for
     from farm.cli import choosing
-    from farm.hosted.jobs import jobs_for
     from farm.planning import require_no_refusals
     from farm.store import open_store
 
@@ -53,15 +53,17 @@ def run(
     from dataclasses import replace
 
     from farm import planning
+    from farm.ci.jobs import CiJob, compile_shard
     from farm.cli import choosing, progress, running
-    from farm.hosted.jobs import Job, compile_shard
 
-    wanted = Job.parse(job)
+    wanted = CiJob.parse(job)
     builds = wanted.builds(choosing.recipes(names, untrusted=untrusted))
     opened, settings = running.destination(store, None, True, True, untrusted)
     if wanted.shard is not None:
         with progress.display(wanted.name) as shown:
-            files = compile_shard(wanted, builds[0], replace(settings, tell=shown.tell, watch=shown.watch))
+            files = compile_shard(
+                wanted, builds[0], replace(settings, on_step=shown.on_step, on_progress=shown.on_progress)
+            )
         return result(f"Files of this shard in the cache: {len(files)}.", {"files": files}, as_json=as_json)
     planned = planning.standings(builds, opened)
     outcomes = running.build_all(planned, opened, settings)
@@ -78,10 +80,10 @@ def news(
 ) -> None:
     """Look for releases of the recipes' packages. Prints Markdown."""
     from farm.catalog.stacks import find_stack
+    from farm.ci.releases import new_releases
+    from farm.ci.summary import as_text
+    from farm.ci.torches import new_torches
     from farm.cli import choosing
-    from farm.hosted.releases import new_releases
-    from farm.hosted.summary import as_text
-    from farm.hosted.torches import new_torches
 
     if any("==" in name or find_stack(name) for name in names or ()):
         raise BadInput("Name whole recipes here: no stack, and no ==VERSION.")

@@ -37,9 +37,9 @@ def serve(
     """Serve the store to pip, uv, Poetry, PDM and browsers."""
     import index_server
     from farm.store import open_store
-    from index_server.app import Settings
+    from index_server.app import ServerSettings
 
-    settings, opened = Settings(url, token, redirect=not stream), open_store(store)
+    settings, opened = ServerSettings(url, token, redirect=not stream), open_store(store)
     if not opened.exists():
         say(f"There is no store at {opened.location} yet. Wheels are listed as they are published there.")
 

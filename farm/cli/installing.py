@@ -10,31 +10,31 @@ import typer
 
 from farm.cli.options import Kind
 from farm.cli.output import result, say
-from farm.client import building, installer, report
-from farm.client.advice import Advisor
-from farm.client.choice import Choice
-from farm.client.doctor import examine_python
-from farm.client.facts import read_facts, with_gpus
-from farm.client.index import TOKEN_VARIABLE, Index, Offer
-from farm.client.install import Target, plan, probe_target
-from farm.client.shelf import Shelf
-from farm.client.wants import Variants, Want, read_wants
+from farm.doctor.examine import examine_python
+from farm.doctor.facts import read_facts, with_gpus
 from farm.errors import BadInput, FarmError, Refused
+from farm.install import building, installer, report
+from farm.install.advice import Advisor
+from farm.install.finder import WheelFinder
+from farm.install.index import TOKEN_VARIABLE, Candidate, Index
+from farm.install.request import InstallRequest, Variants, read_requests
+from farm.install.resolver import WheelSet
+from farm.install.steps import Target, plan, probe_target
 from farm.store import layout, open_store
 from farm.store.copying import fetch
+from farm.system.probe import find_python
 from farm.system.signing import NotSigned, PublicKeys
-from farm.toolchain.probe import find_python
 from farm.units import size
 
 
 @dataclass(frozen=True)
-class Builder:
+class LocalBuilder:
     toolchain: Kind | None
     jobs: int | None
     store: str | None
     dry_run: bool
 
-    def build(self, target: Target, variants: Variants, want: Want) -> list[Offer]:
+    def build(self, target: Target, variants: Variants, want: InstallRequest) -> list[Candidate]:
         from farm import pipeline, planning
         from farm.cli import running
 
@@ -44,22 +44,22 @@ class Builder:
             return building.promised(build)
         store = open_store(self.store)
         (outcome,) = running.build_all(
-            planning.standings([build], store), store, pipeline.Settings(self.jobs)
+            planning.standings([build], store), store, pipeline.BuildSettings(self.jobs)
         )
         if not outcome.record:
             raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
         return building.offers(build, store)
 
-    def fetch(self, offer: Offer, to: Path) -> None:
+    def fetch(self, offer: Candidate, to: Path) -> None:
         fetch(open_store(self.store).objects, layout.wheel(offer.filename, offer.sha256), offer.sha256, to)
 
 
 @dataclass(frozen=True)
-class Session:
+class InstallSession:
     target: Target
-    choice: Choice
+    choice: WheelSet
     advisor: Advisor
-    builder: Builder | None
+    builder: LocalBuilder | None
 
     def lines(self) -> list[str]:
         wheels = self.choice.wheels.values()
@@ -74,7 +74,7 @@ class Session:
         wheels = [{"pin": each.pin, **each.model_dump(include=keys)} for each in self.choice.wheels.values()]
         return {"facts": self.target.machine.as_facts(), "wheels": wheels, "notes": self.choice.notes, **more}
 
-    def fetch(self, offer: Offer, to: Path) -> None:
+    def fetch(self, offer: Candidate, to: Path) -> None:
         if self.builder and not offer.url:
             self.builder.fetch(offer, to)
         elif self.advisor.index:
@@ -88,25 +88,28 @@ def prepare(
     facts: Path | None,
     archs: Sequence[str],
     variant: Sequence[str],
-    builder: Builder | None,
+    builder: LocalBuilder | None,
     timeout: int,
     installs_nothing: bool,
-) -> Session:
+) -> InstallSession:
     """What is quick to refuse comes before the import of torch."""
     index, described = Index(url) if url else None, read_facts(facts) if facts else None
-    variants, wants = Variants.parse(variant, local=bool(builder)), read_wants(names, index)
+    variants, wants = Variants.parse(variant, local=bool(builder)), read_requests(names, index)
     if described and installs_nothing:
         target = Target(with_gpus(described, archs))
     else:
         target = probe_target(find_python(python), described, archs, timeout)
     advisor = Advisor(target.machine, target.python, target.has_pip, index, bool(archs or facts))
     build = partial(builder.build, target, variants) if builder else None
-    return Session(
-        target, plan(wants, Shelf(target.machine, index, variants), target, advisor, build), advisor, builder
+    return InstallSession(
+        target,
+        plan(wants, WheelFinder(target.machine, index, variants), target, advisor, build),
+        advisor,
+        builder,
     )
 
 
-def with_checked_signatures(session: Session, keys: PublicKeys, *, is_hashed: bool) -> Session:
+def with_checked_signatures(session: InstallSession, keys: PublicKeys, *, is_hashed: bool) -> InstallSession:
     """Check the index's listing against the signatures. `is_hashed`: the download is checked against it."""
     index = session.advisor.index
     for offer in session.choice.wheels.values():
@@ -124,7 +127,7 @@ def with_checked_signatures(session: Session, keys: PublicKeys, *, is_hashed: bo
     return replace(session, choice=replace(session.choice, notes=(*session.choice.notes, *notes)))
 
 
-def print_command(session: Session, *, as_json: bool) -> None:
+def print_command(session: InstallSession, *, as_json: bool) -> None:
     """All but the command is a comment, so that the output can go to a shell."""
     index, lines, command = session.advisor.index, session.lines(), None
     if index and all(offer.url for offer in session.choice.wheels.values()):
@@ -138,14 +141,14 @@ def print_command(session: Session, *, as_json: bool) -> None:
     result("\n".join(filter(None, [*comments, command])), session.data(command=command), as_json=as_json)
 
 
-def _pip(session: Session) -> str:
+def _pip(session: InstallSession) -> str:
     advisor = session.advisor
     return (
         replace(advisor, python=None) if advisor.python == find_python(None) and advisor.has_pip else advisor
     ).pip("install")
 
 
-def write_requirements(session: Session, file: Path, *, as_json: bool) -> None:
+def write_requirements(session: InstallSession, file: Path, *, as_json: bool) -> None:
     assert session.advisor.index
     text = installer.requirements_file(session.choice, session.target.machine, session.advisor.index)
     if _is_someone_elses(file):
@@ -163,7 +166,7 @@ def _is_someone_elses(file: Path) -> bool:
         return opened.read(len(heading)) not in (b"", heading)
 
 
-def carry_out(session: Session, tool: str | None, timeout: int, *, as_json: bool) -> None:
+def carry_out(session: InstallSession, tool: str | None, timeout: int, *, as_json: bool) -> None:
     target, wheels = session.target, session.choice.wheels
     assert target.python
     if tool == "pip" and not target.has_pip:

@@ -23,7 +23,7 @@ def new(
     as_json: o.Json = False,
 ) -> None:
     """Start a recipe from a package's source."""
-    from farm.starter import start_recipe
+    from farm.new_recipe import start_recipe
 
     file = start_recipe(origin, folder)
     result(f"Wrote {file}. Correct what says TODO, then build it.", {"recipe": str(file)}, as_json=as_json)
@@ -50,7 +50,7 @@ def _check(name: str) -> str:
     from farm import planning
     from farm.catalog import Selection, find_recipe
     from farm.catalog.stacks import find_stack
-    from farm.client.knowledge import load_rules
+    from farm.doctor.knowledge import load_rules
 
     if stack := find_stack(name):
         title, file, recipes = stack.name, stack.file, stack.recipes
@@ -82,7 +82,7 @@ def plan(
 ) -> None:
     """List each build: built, missing, stale or refused, why, and what it will cost."""
     from farm.cli import choosing
-    from farm.compiler import costs
+    from farm.compiler.scheduler import costs
     from farm.store import open_store
 
     recipes = choosing.recipes(names)
@@ -113,7 +113,7 @@ def plan(
         )
     text = "\n".join([*lines, summary])
     if markdown:
-        from farm.hosted import summary as for_pull_request
+        from farm.ci import summary as for_pull_request
 
         text = for_pull_request.summary(planned)
     result(text, {"builds": rows, "cpu_hours": total.hours}, as_json=as_json)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from farm.compiler.schedule import Progress
+from farm.compiler.scheduler.schedule import Progress
 from farm.units import duration
 
 
@@ -17,10 +17,10 @@ class Display:
         self._label, self._console, self._live = label, console, live
         self._running: tuple[str, ...] = ()
 
-    def tell(self, step: str) -> None:
+    def on_step(self, step: str) -> None:
         self._console.out(f"{self._label}: {step}", highlight=False)
 
-    def watch(self, progress: Progress) -> None:
+    def on_progress(self, progress: Progress) -> None:
         head = f"  [{progress.done}/{progress.total}] about {duration(progress.seconds_left)} left"
         if self._live:
             names = ", ".join(PurePath(name).name for name in progress.running)

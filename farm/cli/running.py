@@ -1,4 +1,4 @@
-"""Run planned builds one after another, and tell the user how each went."""
+"""Run planned builds one after another, and on_step the user how each went."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,19 +7,19 @@ from farm import local, pipeline
 from farm.catalog import Selection
 from farm.cli import progress
 from farm.cli.output import say
-from farm.compiler import costs
 from farm.compiler.cache.shared import SharedCache
+from farm.compiler.scheduler import costs
 from farm.errors import FarmError, Refused
-from farm.folders import default_store
 from farm.planning import Planned, require_no_refusals
 from farm.store import Record, Store, open_store
+from farm.system.folders import default_store
+from farm.system.probe import active_python, probe
 from farm.toolchain.host import describe
-from farm.toolchain.probe import active_python, probe
 from farm.units import duration, size
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BuildOutcome:
     planned: Planned
     status: str
     reason: str
@@ -44,21 +44,23 @@ class Outcome:
 
 def destination(
     location: str | None, jobs: int | None, use_cache: bool, shared_cache: bool, untrusted: bool
-) -> tuple[Store, pipeline.Settings]:
+) -> tuple[Store, pipeline.BuildSettings]:
     """An untrusted build never opens the store that it was given."""
     if untrusted:
         store = open_store(str(default_store().with_name("untrusted")))
         say(f"Untrusted wheels go to {store.location}, and to no other store.")
-        return store, pipeline.Settings(jobs, use_cache, untrusted=True)
+        return store, pipeline.BuildSettings(jobs, use_cache, untrusted=True)
     store = open_store(location)
     if shared_cache:
         store.make()
-    return store, pipeline.Settings(
+    return store, pipeline.BuildSettings(
         jobs, use_cache, shared=SharedCache(store.objects) if shared_cache else None
     )
 
 
-def build_all(planned: Sequence[Planned], store: Store, settings: pipeline.Settings) -> list[Outcome]:
+def build_all(
+    planned: Sequence[Planned], store: Store, settings: pipeline.BuildSettings
+) -> list[BuildOutcome]:
     """A refusal stops all before anything is downloaded. A failure stops only its own build."""
     require_no_refusals(planned)
     if len(missing := [item.build for item in planned if item.status == "missing"]) > 1:
@@ -69,19 +71,21 @@ def build_all(planned: Sequence[Planned], store: Store, settings: pipeline.Setti
     return [_build(item, store, settings) for item in planned]
 
 
-def _build(item: Planned, store: Store, settings: pipeline.Settings) -> Outcome:
+def _build(item: Planned, store: Store, settings: pipeline.BuildSettings) -> BuildOutcome:
     build = item.build
     if item.status != "missing":
         say(f"{build.label}: {item.status}. {item.reason}")
-        return Outcome(item, item.status, item.reason, store.record(build.filename))
+        return BuildOutcome(item, item.status, item.reason, store.record(build.filename))
     try:
         with progress.display(build.label) as shown:
-            record = pipeline.build_wheel(build, store, replace(settings, tell=shown.tell, watch=shown.watch))
+            record = pipeline.build_wheel(
+                build, store, replace(settings, on_step=shown.on_step, on_progress=shown.on_progress)
+            )
     except FarmError as error:
         say(str(error))
-        return Outcome(item, "refused" if isinstance(error, Refused) else "failed", str(error))
+        return BuildOutcome(item, "refused" if isinstance(error, Refused) else "failed", str(error))
     say(f"{build.label}: published, {size(record.size)}{_effort(record)}")
-    return Outcome(item, "built", "It was built now.", record, is_new=True)
+    return BuildOutcome(item, "built", "It was built now.", record, is_new=True)
 
 
 def _effort(record: Record) -> str:

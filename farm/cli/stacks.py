@@ -48,18 +48,18 @@ def verify(
     """Hold the wheels of one combination to their stack: complete, consistent, and working side by side."""
     from farm.catalog.stacks import find_stack
     from farm.cli import choosing
-    from farm.folders import work_folder
     from farm.gate.stack import verify_stack
     from farm.store import open_store
+    from farm.system.folders import work_folder
     from farm.toolchain import host
-    from farm.toolchain.provision import Venue
+    from farm.toolchain.provision import VerifyEnvironment
 
     if not (stack := find_stack(name)):
         raise BadInput(f"{name!r} is neither in `wheelfarm stack list` nor a folder with a stack.toml.")
     if gpu and not stack.gpu_checks:
         raise BadInput(f"There are no GPU checks for {stack.name}: they are the test_*.py files beside it.")
     selection = choosing.selection(cuda, rocm, torch, python, arch, None, toolchain, stack.recipes)
-    venue = Venue(host.environment(selection.host.python) if selection.host else None)
+    venue = VerifyEnvironment(host.environment(selection.host.python) if selection.host else None)
     with work_folder() as folder:
         files = wheels or _from_store(stack, selection, open_store(store), folder)
         findings(verify_stack(stack, files, venue, gpu=gpu), {"stack": stack.name}, as_json=as_json)

@@ -13,7 +13,7 @@ from farm.cli.output import findings, say, statuses
 from farm.errors import BadInput, FarmError
 
 if TYPE_CHECKING:
-    from farm.gate.verify import Verdict
+    from farm.gate.verify import GateResult
 
 commands = typer.Typer()
 
@@ -30,7 +30,7 @@ Interpreter = Annotated[
 @contextmanager
 def _verified(
     wheel: Path, recipe: str | None, toolchain: o.Kind, python: Path | None, gpu: bool, stand_in: bool
-) -> Iterator[tuple[Path, "Verdict"]]:
+) -> Iterator[tuple[Path, "GateResult"]]:
     """A private copy of the wheel, and the gate's verdict on it.
 
     The gate takes minutes. If the user's file changed meanwhile, other bytes would get its evidence.
@@ -39,11 +39,11 @@ def _verified(
 
     from farm.catalog import catalogue_names, find_recipe
     from farm.combos import WheelName
-    from farm.folders import work_folder
     from farm.gate.verify import verify as hold_to_name
     from farm.store.archive import private_wheel
+    from farm.system.folders import work_folder
     from farm.toolchain import host
-    from farm.toolchain.provision import Venue
+    from farm.toolchain.provision import VerifyEnvironment
 
     name = WheelName.parse(wheel.name)
     if python and toolchain is not o.Kind.host:
@@ -58,7 +58,7 @@ def _verified(
         # The gate looks for companions beside the wheel, and names those that it needs and does not find.
         for companion in filter(Path.exists, map(wheel.with_name, companions)):
             private_wheel(companion, folder)
-        yield copy, hold_to_name(copy, loaded, Venue(environment, stand_in), gpu=gpu)
+        yield copy, hold_to_name(copy, loaded, VerifyEnvironment(environment, stand_in), gpu=gpu)
 
 
 @commands.command()

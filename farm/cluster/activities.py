@@ -16,12 +16,12 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
-from farm import process
 from farm.cluster import queue, steps
-from farm.cluster.messages import Failure, Task
-from farm.cluster.steps import Outcome, Request
-from farm.folders import work_folder
+from farm.cluster.messages import BuildFailure, Task
+from farm.cluster.steps import StepOutcome, StepRequest
 from farm.store import Store, Unavailable, board
+from farm.system import process
+from farm.system.folders import work_folder
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Activities:
             await _with_heartbeats(self._store_is_back())
         raise ApplicationError(failure.reason, failure, non_retryable=outcome.trouble == "faulty")
 
-    async def _in_turn(self, task: Task) -> Outcome:
+    async def _in_turn(self, task: Task) -> StepOutcome:
         try:
             async with self._gpu if task.step == "gpu" else asyncio.Lock():
                 with work_folder() as folder:
@@ -73,8 +73,8 @@ class Activities:
         except OSError as error:
             return self._without_answer(str(error))
 
-    async def _in_own_process(self, task: Task, folder: Path) -> Outcome:
-        (folder / "request").write_bytes(to_json(Request(task, self.store.location, self.jobs)))
+    async def _in_own_process(self, task: Task, folder: Path) -> StepOutcome:
+        (folder / "request").write_bytes(to_json(StepRequest(task, self.store.location, self.jobs)))
         self._running[folder], stop = task, threading.Event()
         command: process.Command = [sys.executable, "-m", steps.__name__, folder]
         running = asyncio.ensure_future(asyncio.to_thread(process.run, command, stop=stop))
@@ -86,11 +86,11 @@ class Activities:
             await running
         if not (folder / "outcome").exists():
             return self._without_answer(f"The task ended with status {finished.status}:\n{finished.tail()}")
-        return TypeAdapter(Outcome).validate_json((folder / "outcome").read_bytes())
+        return TypeAdapter(StepOutcome).validate_json((folder / "outcome").read_bytes())
 
-    def _without_answer(self, cause: str) -> Outcome:
-        return Outcome(
-            [], Failure(f"On {self.name}: {cause}"), "disk" if steps.is_disk_full(cause) else "other"
+    def _without_answer(self, cause: str) -> StepOutcome:
+        return StepOutcome(
+            [], BuildFailure(f"On {self.name}: {cause}"), "disk" if steps.is_disk_full(cause) else "other"
         )
 
     async def _store_is_back(self) -> None:
@@ -101,7 +101,7 @@ class Activities:
             await asyncio.sleep(2)
 
     @activity.defn
-    async def record_failure(self, filename: str, failure: Failure) -> None:
+    async def record_failure(self, filename: str, failure: BuildFailure) -> None:
         await asyncio.to_thread(self.store.add_failure, filename, failure.reason, failure.log)
 
     @activity.defn

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm import process
 from farm.cluster import services
 from farm.cluster.services import Service, free_port
 from farm.errors import FarmError
-from farm.folders import locked
+from farm.system import process
+from farm.system.folders import locked
 
 _WHEELFARM = [sys.executable, "-m", "farm"]
 

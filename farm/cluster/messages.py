@@ -13,7 +13,7 @@ def gpu_queue(arch: object) -> str:
 
 
 @dataclass(frozen=True)
-class Order:
+class BuildOrder:
     """One wheel to build."""
 
     filename: str
@@ -34,7 +34,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Task:
-    order: Order
+    order: BuildOrder
     step: str
     """`survey`, `shard`, `build` or `gpu`."""
     title: str
@@ -42,7 +42,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Failure:
+class BuildFailure:
     reason: str
     log: str | None = None
     """Its hash in the store."""
@@ -52,7 +52,7 @@ class Failure:
     """The hash of the recipe that failed, where it comes from the kernels of a family."""
 
 
-def for_gpu_checks(order: Order, targets: Collection[str]) -> Order:
+def for_gpu_checks(order: BuildOrder, targets: Collection[str]) -> BuildOrder:
     """`targets` are those that the gate found in the wheel."""
     archs = [f"{arch}a" if f"{arch}a" in targets else arch for arch in order.archs]
     return replace(order, archs=archs)

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.catalog import Build, Recipe, load_recipe
-from farm.cluster.messages import Order
+from farm.cluster.messages import BuildOrder
 from farm.combos import Combination, Runtime, WheelName, parse_archs, parse_torch
-from farm.compiler import costs
+from farm.compiler.scheduler import costs
 from farm.errors import FarmError, Refused
+from farm.fetch import archive
 from farm.store import Store, layout
 from farm.store.copying import fetch
 from farm.system import boundary, signing
-from farm.toolchain import archive
 
 MAX_RECIPE_BYTES = 64 * 1024**2
 
 
-def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[Order]:
+def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[BuildOrder]:
     recipes = {build.recipe.folder: build.recipe for build in builds}
     packed = {folder: _pack(recipe) for folder, recipe in recipes.items()}
     store.make()
@@ -28,7 +28,7 @@ def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[Ord
         store.objects.create(layout.recipe(hashes[folder]), content)
     checked = {folder: bool(recipe.gpu_checks) for folder, recipe in recipes.items()}
     return [
-        Order(
+        BuildOrder(
             filename=build.filename,
             family=costs.family(build),
             recipe=hashes[build.recipe.folder],
@@ -81,7 +81,7 @@ def _is_packed(name: Path) -> bool:
     return name.name not in (".git", "__pycache__", ".venv")
 
 
-def build_of(order: Order, store: Store, folder: Path) -> Build:
+def build_of(order: BuildOrder, store: Store, folder: Path) -> Build:
     if store.objects.size(layout.recipe(order.recipe)) is None:
         raise FarmError(
             f"The recipe is not in {store.location}. Give submit and every worker the same --store."

@@ -12,7 +12,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ApplicationError, TerminatedError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from farm.cluster.messages import WORKFLOWS, Order
+from farm.cluster.messages import WORKFLOWS, BuildOrder
 from farm.errors import BadInput, FarmError
 from farm.store import board
 from farm.store.record import now
@@ -58,13 +58,15 @@ async def _in_batches(calls: Iterable[Awaitable[T]]) -> list[T]:
     return await asyncio.gather(*map(limited, calls))
 
 
-async def submit(client: Client, builds: Sequence[Order], checks: Sequence[Order] = ()) -> list[bool]:
+async def submit(
+    client: Client, builds: Sequence[BuildOrder], checks: Sequence[BuildOrder] = ()
+) -> list[bool]:
     """For each build, and then each GPU check of a built wheel: whether it is new in the queue.
 
     An order takes the place of one for the same wheel from another version of its recipe.
     """
 
-    async def start(kind: str, id: str, order: Order) -> bool:
+    async def start(kind: str, id: str, order: BuildOrder) -> bool:
         recipe = f"{order.recipe} stand_in={order.stand_in}"
         memo = {"family": order.family, "recipe": recipe}
         begin = partial(client.start_workflow, kind, order, id=id, task_queue=WORKFLOWS, memo=memo)

@@ -14,9 +14,9 @@ from typing import Self
 import boto3
 import requests
 
-from farm import process
 from farm.errors import FarmError
-from farm.toolchain import conda
+from farm.fetch import conda
+from farm.system import process
 
 BUCKET = "wheels"
 _PATIENCE, _GRACE = 180, 10

@@ -11,14 +11,14 @@ from pydantic_core import to_json
 
 from farm import pipeline
 from farm.catalog import Build
-from farm.cluster.messages import MAX_REASON, Failure, Task
+from farm.cluster.messages import MAX_REASON, BuildFailure, Task
 from farm.cluster.orders import build_of
-from farm.compiler import costs, shards
 from farm.compiler.cache.shared import SharedCache
-from farm.compiler.driver import FaultyKernel
+from farm.compiler.driver import KernelCompileError
 from farm.compiler.failure import read_log
-from farm.compiler.schedule import Progress
-from farm.errors import BadInput, FarmError, Faulty
+from farm.compiler.scheduler import costs, shards
+from farm.compiler.scheduler.schedule import Progress
+from farm.errors import BadInput, FarmError, SourceError
 from farm.store import Store, Unavailable, board, open_store
 from farm.units import duration
 
@@ -27,16 +27,16 @@ _DISK_FULL = ("No space left on device", "Disk quota exceeded")
 
 
 @dataclass(frozen=True)
-class Request:
+class StepRequest:
     task: Task
     store: str
     jobs: int | None
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepOutcome:
     shards: list[list[str]] = field(default_factory=list)
-    failure: Failure | None = None
+    failure: BuildFailure | None = None
     trouble: Trouble = "other"
 
 
@@ -45,7 +45,7 @@ def is_disk_full(text: str) -> bool:
 
 
 def _perform(
-    task: Task, build: Build, store: Store, settings: pipeline.Settings, log: Path
+    task: Task, build: Build, store: Store, settings: pipeline.BuildSettings, log: Path
 ) -> list[list[str]]:
     """A survey gives its shards. A build gives one list: the targets that the gate found."""
     if task.step == "survey":
@@ -60,7 +60,7 @@ def _perform(
     return []
 
 
-def _survey(build: Build, store: Store, settings: pipeline.Settings, log: Path) -> list[list[str]]:
+def _survey(build: Build, store: Store, settings: pipeline.BuildSettings, log: Path) -> list[list[str]]:
     """The shards of the files that the cache lacks."""
     cached = pipeline.compile_share(build, (), settings, log).cached
     seconds = costs.seconds_of(build, (name for name in cached if not cached[name]), costs.history(build))
@@ -69,16 +69,18 @@ def _survey(build: Build, store: Store, settings: pipeline.Settings, log: Path) 
     return split if len(split) > 1 or build.release.torch_free else []
 
 
-def _failed(error: Exception, store: Store | None, log: Path) -> Outcome:
+def _failed(error: Exception, store: Store | None, log: Path) -> StepOutcome:
     text, kept = read_log(log) + f"{error}\n", None
-    trouble: Trouble = "faulty" if isinstance(error, Faulty | BadInput) else "other"
+    trouble: Trouble = "faulty" if isinstance(error, SourceError | BadInput) else "other"
     trouble = "store" if isinstance(error, Unavailable) else "disk" if is_disk_full(text) else trouble
     if store and trouble != "store":
         try:
             kept = store.keep_log(text.encode())
         except Unavailable:
             trouble = "store"
-    return Outcome([], Failure(str(error)[:MAX_REASON], kept, isinstance(error, FaultyKernel)), trouble)
+    return StepOutcome(
+        [], BuildFailure(str(error)[:MAX_REASON], kept, isinstance(error, KernelCompileError)), trouble
+    )
 
 
 def _report(folder: Path, name: str, value: object) -> None:
@@ -88,9 +90,9 @@ def _report(folder: Path, name: str, value: object) -> None:
 
 
 def main(folder: Path) -> None:
-    request = TypeAdapter(Request).validate_json((folder / "request").read_bytes())
+    request = TypeAdapter(StepRequest).validate_json((folder / "request").read_bytes())
 
-    def watch(progress: Progress) -> None:
+    def on_progress(progress: Progress) -> None:
         _report(
             folder,
             "doing",
@@ -101,11 +103,15 @@ def main(folder: Path) -> None:
     log.touch()
     try:
         store = open_store(request.store)
-        settings = pipeline.Settings(
-            request.jobs, True, lambda step: _report(folder, "doing", step), watch, SharedCache(store.objects)
+        settings = pipeline.BuildSettings(
+            request.jobs,
+            True,
+            lambda step: _report(folder, "doing", step),
+            on_progress,
+            SharedCache(store.objects),
         )
         build = build_of(request.task.order, store, folder)
-        outcome = Outcome(_perform(request.task, build, store, settings, log))
+        outcome = StepOutcome(_perform(request.task, build, store, settings, log))
     except (FarmError, OSError) as error:
         outcome = _failed(error, store, log)
     if outcome.failure:

@@ -21,13 +21,13 @@ from farm.cluster import workflows
 from farm.cluster.activities import Activities
 from farm.cluster.messages import COMPILING, WORKFLOWS, gpu_queue
 from farm.combos import KNOWN_ARCHS, Arch, Archs
-from farm.compiler import capacity
 from farm.compiler.cache import location
+from farm.compiler.scheduler import capacity
 from farm.errors import Refused
-from farm.folders import cache_root
 from farm.store import Store, Unavailable, board
 from farm.store.record import now
-from farm.toolchain.probe import probe
+from farm.system.folders import cache_root
+from farm.system.probe import probe
 
 _GB = 10**9
 # A worker that took more shards than its memory can run would keep them from others.
@@ -36,7 +36,7 @@ _REST_AFTER_FULL_DISK = 60
 
 
 @dataclass(frozen=True)
-class Settings:
+class WorkerSettings:
     name: str | None = None
     jobs: int | None = None
     compiles: bool = True
@@ -51,7 +51,7 @@ def archs_run_by(gpus: Archs) -> list[Arch]:
 
 
 class FarmWorker:
-    def __init__(self, client: Client, store: Store, settings: Settings) -> None:
+    def __init__(self, client: Client, store: Store, settings: WorkerSettings) -> None:
         self._client, self._store, self._settings = client, store, settings
         self._name = board.checked_name(settings.name or f"{socket.gethostname()}-{os.getpid()}")
         self._gpus = probe(Path(sys.executable)).machine.archs if settings.gpus is None else settings.gpus

@@ -17,7 +17,7 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from farm.cluster.messages import COMPILING, Failure, Order, Task, for_gpu_checks, gpu_queue
+from farm.cluster.messages import COMPILING, BuildFailure, BuildOrder, Task, for_gpu_checks, gpu_queue
 
 ATTEMPTS = 10
 _RETRY = RetryPolicy(timedelta(seconds=2), maximum_interval=timedelta(minutes=2), maximum_attempts=ATTEMPTS)
@@ -48,15 +48,15 @@ async def _write_to_store(name: str, *arguments: object) -> Any:
     )
 
 
-def _explain(error: ActivityError) -> Failure:
+def _explain(error: ActivityError) -> BuildFailure:
     cause = error.cause
     if isinstance(cause, ApplicationError) and cause.details:
-        failure = Failure(**cause.details[0])
+        failure = BuildFailure(**cause.details[0])
         if cause.non_retryable:
             return failure
     else:
-        failure = Failure("Its worker fell silent." if isinstance(cause, TimeoutError) else str(cause))
-    return Failure(f"Given up after {ATTEMPTS} attempts. The last: {failure.reason}", failure.log)
+        failure = BuildFailure("Its worker fell silent." if isinstance(cause, TimeoutError) else str(cause))
+    return BuildFailure(f"Given up after {ATTEMPTS} attempts. The last: {failure.reason}", failure.log)
 
 
 async def _start_apart(name: str, argument: object, id: str) -> bool:
@@ -85,7 +85,7 @@ async def _tell(id: str, signal: str, argument: object) -> bool:
     return True
 
 
-async def _fail(order: Order, failure: Failure) -> ApplicationError:
+async def _fail(order: BuildOrder, failure: BuildFailure) -> ApplicationError:
     await _write_to_store("record_failure", order.filename, failure)
     return ApplicationError(failure.reason, non_retryable=True)
 
@@ -95,14 +95,14 @@ class Wheel:
     """Its id is the wheel's file name, so that a wheel is in the queue at most once."""
 
     def __init__(self) -> None:
-        self._answers: list[Failure | None] = []
+        self._answers: list[BuildFailure | None] = []
 
     @workflow.signal
-    def kernels_done(self, failure: Failure | None) -> None:
+    def kernels_done(self, failure: BuildFailure | None) -> None:
         self._answers.append(failure)
 
     @workflow.run
-    async def run(self, order: Order) -> None:
+    async def run(self, order: BuildOrder) -> None:
         kernels = f"kernels {order.family}"
         try:
             if not (failure := await self._wait_for(kernels, order)):
@@ -110,7 +110,7 @@ class Wheel:
         except (FailureError, asyncio.CancelledError) as error:
             if not isinstance(error, ActivityError) or is_cancelled_exception(error):
                 await _tell(kernels, "leave", order.filename)
-                await _write_to_store("record_failure", order.filename, Failure("It was cancelled."))
+                await _write_to_store("record_failure", order.filename, BuildFailure("It was cancelled."))
                 raise
             failure = _explain(error)
         if failure:
@@ -119,7 +119,7 @@ class Wheel:
             check = for_gpu_checks(order, targets[0] if targets else ())
             await _start_apart("GpuCheck", check, f"gpu {order.filename}")
 
-    async def _wait_for(self, kernels: str, order: Order) -> Failure | None:
+    async def _wait_for(self, kernels: str, order: BuildOrder) -> BuildFailure | None:
         while not self._answers:
             if await _start_apart("Kernels", [order], kernels) or await _tell(kernels, "join", order):
                 with suppress(asyncio.TimeoutError):  # somebody may have terminated it
@@ -134,11 +134,11 @@ class Kernels:
     """Fills the shared cache once for all the wheels of a family, while any of them waits."""
 
     @workflow.init
-    def __init__(self, orders: list[Order]) -> None:
+    def __init__(self, orders: list[BuildOrder]) -> None:
         self._waiting = {order.filename: order for order in orders}
 
     @workflow.signal
-    def join(self, order: Order) -> None:
+    def join(self, order: BuildOrder) -> None:
         self._waiting[order.filename] = order
 
     @workflow.signal
@@ -146,13 +146,13 @@ class Kernels:
         self._waiting.pop(filename, None)
 
     @workflow.run
-    async def run(self, orders: list[Order]) -> None:
+    async def run(self, orders: list[BuildOrder]) -> None:
         while self._waiting:
             if workflow.info().is_continue_as_new_suggested():
                 workflow.continue_as_new(list(self._waiting.values()))
             await self._serve(next(iter(self._waiting.values())))
 
-    async def _serve(self, first: Order) -> None:
+    async def _serve(self, first: BuildOrder) -> None:
         def alike() -> list[str]:
             same = (first.recipe, first.trim)
             return [name for name, order in self._waiting.items() if (order.recipe, order.trim) == same]
@@ -169,7 +169,7 @@ class Kernels:
             self.leave(name)
         await asyncio.gather(*(_tell(name, "kernels_done", failure) for name in served))
 
-    async def _fill(self, order: Order) -> Failure | None:
+    async def _fill(self, order: BuildOrder) -> BuildFailure | None:
         running = []
         try:
             shards = await _step(Task(order, "survey", "survey"))
@@ -190,7 +190,7 @@ class GpuCheck:
     """Waits for a GPU that can run any of the wheel's architectures."""
 
     @workflow.run
-    async def run(self, order: Order) -> None:
+    async def run(self, order: BuildOrder) -> None:
         task = Task(order, "gpu", "GPU checks")
         offers = [asyncio.create_task(_step(task, gpu_queue(arch))) for arch in order.archs]
         done, _ = await workflow.wait(offers, return_when=asyncio.FIRST_COMPLETED)

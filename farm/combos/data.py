@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from farm.system.files import read_toml
+from farm.inputs import read_toml
 
 FACTS = Path(os.environ.get("WHEELFARM_COMPATIBILITY") or Path(__file__).with_name("facts.toml"))
 DATA: dict[str, Any] = read_toml(FACTS, 1024 * 1024, "the compatibility tables")

@@ -7,18 +7,18 @@ from packaging.tags import Tag as Compatibility
 from packaging.tags import compatible_tags, cpython_tags
 
 from farm.combos.arch import Archs, join_archs, unserved
-from farm.combos.claims import Claims
 from farm.combos.facts import CUDAS
 from farm.combos.machine import Machine
 from farm.combos.tag import manylinux_of
 from farm.combos.versions import Minor, Runtime
+from farm.combos.wheel_info import WheelInfo
 
 # From the hardest thing to change about a machine to the easiest.
 AXES = ("processor", "platform", "gpu", "torch", "build", "abi", "runtime", "python", "glibc")
 
 
 @dataclass(frozen=True)
-class Misfit:
+class Mismatch:
     axis: str
     wheel: str
     """What the wheel is for."""
@@ -30,23 +30,23 @@ class Misfit:
         return f"is for {self.wheel}, but {self.machine}"
 
 
-def misfits(wheel: Claims, machine: Machine) -> list[Misfit]:
+def mismatches(wheel: WheelInfo, machine: Machine) -> list[Mismatch]:
     """Everything that rules the wheel out, the gravest first; nothing if it fits.
 
     The driver is not among them: a wheel has torch's CUDA, so `old_driver` speaks for all.
     """
-    found = [*_platform(wheel, machine), *_torch(wheel, machine), *runtime_misfits(wheel, machine)]
+    found = [*_platform(wheel, machine), *_torch(wheel, machine), *runtime_mismatches(wheel, machine)]
     lacking = unserved(machine.archs, wheel.archs, wheel.exact)
     # A wheel for another maker's platform is, of course, for other GPUs too.
     if wheel.archs and lacking and not any(misfit.axis == "platform" for misfit in found):
         gap = min(abs(arch.number - lacking[0].number) for arch in wheel.archs)
         cause = f"that code does not run on this machine's {join_archs(lacking, ' and ')}"
         code = "+".join(f"{arch}a" if arch in wheel.exact else str(arch) for arch in wheel.archs)
-        found.append(Misfit("gpu", code, cause, gap))
+        found.append(Mismatch("gpu", code, cause, gap))
     return sorted(found, key=lambda misfit: AXES.index(misfit.axis))
 
 
-def remoteness(found: list[Misfit]) -> tuple[int, list[tuple[int, int]]]:
+def remoteness(found: list[Mismatch]) -> tuple[int, list[tuple[int, int]]]:
     """Sorts the nearest wheel first: the fewest differences, then the easiest to make up."""
     return len(found), [(-AXES.index(misfit.axis), misfit.distance) for misfit in found]
 
@@ -70,7 +70,7 @@ def abi_name(cxx11: bool) -> str:
     return "the C++11 ABI" if cxx11 else "the old (pre-C++11) C++ ABI"
 
 
-def _torch(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
+def _torch(wheel: WheelInfo, machine: Machine) -> Iterator[Mismatch]:
     if not wheel.torch or not machine.torch:
         return
     torch = Minor.of(machine.torch)
@@ -79,35 +79,35 @@ def _torch(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
     abi = wheel.cxx11_abi if machine.has_release_torch or not machine.runtime else wheel.abi
     if wheel.torch != torch:
         cause = f"this is torch {machine.torch}"
-        yield Misfit("torch", f"torch {wheel.torch}", cause, wheel.torch.gap(torch))
+        yield Mismatch("torch", f"torch {wheel.torch}", cause, wheel.torch.gap(torch))
     if wheel.torch_variant:
         if wheel.torch_variant != machine.variant:
-            yield Misfit("build", "one particular build of torch", f"{machine.torch} is another")
+            yield Mismatch("build", "one particular build of torch", f"{machine.torch} is another")
     elif machine.runtime and not machine.has_release_version:
         cause = f"torch {machine.torch} is {builder} build, which matches no release's ABI"
-        yield Misfit("build", "PyTorch's release build", cause)
+        yield Mismatch("build", "PyTorch's release build", cause)
     elif abi is not None and machine.cxx11_abi not in (None, abi):
-        yield Misfit("abi", abi_name(abi), f"this torch uses {abi_name(not abi)}")
+        yield Mismatch("abi", abi_name(abi), f"this torch uses {abi_name(not abi)}")
 
 
-def runtime_misfits(wheel: Claims, machine: Machine) -> Iterator[Misfit]:
+def runtime_mismatches(wheel: WheelInfo, machine: Machine) -> Iterator[Mismatch]:
     has = machine.runtime
     wanted = wheel.runtime or (Runtime("cuda", Minor(wheel.cuda_major, 0)) if wheel.cuda_major else None)
     if not wanted or not machine.torch:
         return
     title = wanted.title if wheel.runtime else f"CUDA {wheel.cuda_major}"
     if not has:
-        yield Misfit("platform", title, f"torch {machine.torch} is a CPU build")
+        yield Mismatch("platform", title, f"torch {machine.torch} is a CPU build")
     elif has.kind != wanted.kind:
-        yield Misfit("platform", title, f"torch {machine.torch} is built for {has.title}")
+        yield Mismatch("platform", title, f"torch {machine.torch} is built for {has.title}")
     elif has != wanted and has.version.major != wheel.cuda_major:
         cause = f"torch {machine.torch} is built for {has.title}"
-        yield Misfit("runtime", title, cause, wanted.version.gap(has.version))
+        yield Mismatch("runtime", title, cause, wanted.version.gap(has.version))
 
 
-def _platform(wheel: Claims, machine: Machine) -> list[Misfit]:
+def _platform(wheel: WheelInfo, machine: Machine) -> list[Mismatch]:
     each = [
-        [*python_misfits(tag, machine), *_system(tag, machine)] for tag in sorted(wheel.platforms, key=str)
+        [*python_mismatches(tag, machine), *_system(tag, machine)] for tag in sorted(wheel.platforms, key=str)
     ]
     return min(each, key=remoteness, default=[])
 
@@ -122,22 +122,22 @@ def accepts(python: Minor, tag: Compatibility, threading: str = "") -> bool:
     )
 
 
-def python_misfits(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
+def python_mismatches(tag: Compatibility, machine: Machine) -> Iterator[Mismatch]:
     python, threading = Minor.of(machine.python), "t" if machine.free_threaded else ""
     if not accepts(python, tag, threading):
         minor = tag.interpreter[3:]
         name = f"Python {tag.interpreter[2:3]}.{minor}{'t' if tag.abi.endswith('t') else ''}"
         cause = f"this is Python {python}{threading}"
-        yield Misfit("python", name, cause, abs(int(minor) - python.minor) if minor.isdigit() else 99)
+        yield Mismatch("python", name, cause, abs(int(minor) - python.minor) if minor.isdigit() else 99)
 
 
-def _system(tag: Compatibility, machine: Machine) -> Iterator[Misfit]:
+def _system(tag: Compatibility, machine: Machine) -> Iterator[Mismatch]:
     if tag.platform in ("any", f"linux_{machine.machine}"):
         return
     glibc, processor = manylinux_of(tag.platform) or (None, tag.platform)
     if not glibc or processor != machine.machine:
-        yield Misfit("processor", processor, f"this machine is Linux on {machine.machine}")
+        yield Mismatch("processor", processor, f"this machine is Linux on {machine.machine}")
     elif not machine.glibc:
-        yield Misfit("glibc", f"glibc {glibc} or newer", "this system has no glibc")
+        yield Mismatch("glibc", f"glibc {glibc} or newer", "this system has no glibc")
     elif (has := Minor.of(machine.glibc)) < glibc:
-        yield Misfit("glibc", f"glibc {glibc} or newer", f"this system has glibc {has}", glibc.gap(has))
+        yield Mismatch("glibc", f"glibc {glibc} or newer", f"this system has glibc {has}", glibc.gap(has))

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from farm.combos.arch import Arch, Archs
 from farm.combos.facts import TORCH_BUILDS, builds_of
 from farm.combos.versions import Minor, Runtime, parse_python
-from farm.folders import digest
+from farm.hashing import digest
 
 _PROCESSORS = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 _OPTIONAL = ("free_threaded", "torch_packager", "torch_archs", "torch_sees_gpus", "nvcc")

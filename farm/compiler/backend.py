@@ -10,12 +10,11 @@ from typing import IO
 from build import BuildBackendException, BuildException, ProjectBuilder
 from pyproject_hooks import BuildBackendWarning
 
-from farm import process
 from farm.catalog import Build
 from farm.compiler.script_environment import script_environment
 from farm.compiler.workspace import Workspace
-from farm.errors import Faulty
-from farm.system import boundary
+from farm.errors import SourceError
+from farm.system import boundary, process
 
 _MAX_ANSWER_BYTES = 16 * 1024**2
 
@@ -70,7 +69,9 @@ def _take_out(wheel: Path, workspace: Workspace) -> Path:
     """The script chose the wheel's name, and what lies under that name."""
     dist = workspace.root / "dist"
     if wheel.parent != dist or not os.path.lexists(wheel):
-        raise Faulty(f"The build backend names {str(wheel)!r} as its wheel, which it did not put into dist/.")
+        raise SourceError(
+            f"The build backend names {str(wheel)!r} as its wheel, which it did not put into dist/."
+        )
     copy = workspace.root / "wheel" / wheel.name
     copy.parent.mkdir()
     boundary.copy_file(wheel, workspace.root, copy)

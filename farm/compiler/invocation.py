@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm import process
 from farm.catalog import Build
-from farm.compiler.arguments import unparse
 from farm.compiler.cache import entry, trace
 from farm.compiler.cache.entry import CacheEntry
 from farm.compiler.cache.inputs import CompilerView
 from farm.compiler.cache.local import ObjectCache
-from farm.compiler.flags import Compile
 from farm.compiler.workspace import FIXED_ROOT, Workspace
+from farm.compiler.wrapper.arguments import unparse
+from farm.compiler.wrapper.flags import CompileCommand
 from farm.errors import FarmError
-from farm.folders import digest
-from farm.system import boundary
+from farm.hashing import digest
+from farm.system import boundary, process
 
 _FIXED_SCRATCH = "/wheelfarm-scratch"
 # They differ between users, and no compiler puts them into an object.
@@ -25,31 +24,31 @@ _NOT_IN_THE_KEY = {"HOME", "USER", "LOGNAME", "TMPDIR"}
 
 
 @dataclass(frozen=True)
-class Run:
+class CompileResult:
     finished: process.Finished
     was_hit: bool = False
     not_cached_because: str | None = None
 
 
-class Invoker:
+class CompilerRunner:
     """Each method leaves the object at the call's `made`."""
 
     def __init__(self, build: Build, workspace: Workspace, objects: ObjectCache | None) -> None:
         self._build, self._workspace, self._objects = build, workspace, objects
         self._view = CompilerView(workspace, build.recipe.name)
 
-    def command(self, call: Compile) -> list[str]:
+    def command(self, call: CompileCommand) -> list[str]:
         """Without its output file."""
         return [*self._workspace.compiler(call.tool), *unparse(call.options), call.source]
 
-    def empty(self, call: Compile) -> process.Finished:
+    def empty(self, call: CompileCommand) -> process.Finished:
         with boundary.scratch_folder(self._workspace.root.parent) as folder:
             finished = self._run([*self._workspace.compiler("cc"), "-xc", "-c", os.devnull], call, folder)
             if finished.status == 0:
                 self._deliver(call, _object_in(folder))
         return finished
 
-    def look_up(self, call: Compile) -> Iterator[Run]:
+    def look_up(self, call: CompileCommand) -> Iterator[CompileResult]:
         """This machine's cache and then the store's, as long as the caller asks."""
         if not (objects := self._objects):
             return
@@ -60,7 +59,7 @@ class Invoker:
                 objects.add(key, found)
             yield self._looked_up(call, found, began)
 
-    def compile(self, call: Compile, started: Callable[[int], None]) -> Run:
+    def compile(self, call: CompileCommand, started: Callable[[int], None]) -> CompileResult:
         objects = self._objects
         # Another build may have compiled the file while this one waited for a slot.
         if objects and (run := self._from_this_machine(call, objects)).was_hit:
@@ -72,37 +71,37 @@ class Invoker:
             tracer = trace.tracer(objects.strace, folder / "trace") if objects else ()
             finished = self._run(command, call, folder, tracer, started)
             if finished.status != 0:
-                return Run(finished)
+                return CompileResult(finished)
             made = _object_in(folder)
             self._deliver(call, made)
             if not objects:
-                return Run(finished)
+                return CompileResult(finished)
             try:
                 with (folder / "trace").open() as log:
                     looked_at = trace.paths_looked_at(log, command[0])
                 inputs = self._view.inputs_of(looked_at, self._scratch_as_seen(folder), began_ns)
             except trace.Uncacheable as reason:
-                return Run(finished, not_cached_because=str(reason))
+                return CompileResult(finished, not_cached_because=str(reason))
         new = CacheEntry(inputs, made, finished.output)
         objects.add(key, new)
         if objects.shared:
             objects.shared.add(self._address(call, key), new)
-        return Run(finished)
+        return CompileResult(finished)
 
-    def _from_this_machine(self, call: Compile, objects: ObjectCache) -> Run:
+    def _from_this_machine(self, call: CompileCommand, objects: ObjectCache) -> CompileResult:
         began, key = time.thread_time(), self._key(call)
         found = objects.find(key, self._view.are_unchanged)
         if found and objects.shared and not objects.shared.has(self._address(call, key), found):
             objects.shared.add(self._address(call, key), found)
         return self._looked_up(call, found, began)
 
-    def _looked_up(self, call: Compile, found: CacheEntry | None, began: float) -> Run:
+    def _looked_up(self, call: CompileCommand, found: CacheEntry | None, began: float) -> CompileResult:
         if not found:
-            return Run(process.Finished(1, "", time.thread_time() - began, 0))
+            return CompileResult(process.Finished(1, "", time.thread_time() - began, 0))
         self._deliver(call, found.object)
-        return Run(process.Finished(0, found.output, time.thread_time() - began, 0), was_hit=True)
+        return CompileResult(process.Finished(0, found.output, time.thread_time() - began, 0), was_hit=True)
 
-    def _key(self, call: Compile) -> str:
+    def _key(self, call: CompileCommand) -> str:
         """What is known before the compile. An entry adds what the compiler then looked at."""
         variables = self._workspace.compiler_environment() | call.env
         settings = [f"{name}={variables[name]}" for name in sorted(variables.keys() - _NOT_IN_THE_KEY)]
@@ -110,12 +109,12 @@ class Invoker:
         source = self._view.state_of(str(self._workspace.root / call.source))
         return digest([self._workspace.toolchain.compilers.versions, words, source])
 
-    def _address(self, call: Compile, key: str) -> str:
+    def _address(self, call: CompileCommand, key: str) -> str:
         """In the store, each torch and Python has its own, so that a look-up has few entries to download."""
         combination = self._build.combination
         return key if call.torch_free else digest([key, combination.torch, combination.python])
 
-    def _deliver(self, call: Compile, made: bytes) -> None:
+    def _deliver(self, call: CompileCommand, made: bytes) -> None:
         (self._workspace.root / call.made).write_bytes(made)
 
     def _scratch_as_seen(self, folder: Path) -> str:
@@ -124,7 +123,7 @@ class Invoker:
     def _run(
         self,
         command: list[str],
-        call: Compile,
+        call: CompileCommand,
         folder: Path,
         tracer: process.Command = (),
         started: Callable[[int], None] | None = None,

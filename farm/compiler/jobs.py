@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from farm import process
 from farm.catalog import Build, matches
-from farm.compiler import capacity, costs
 from farm.compiler.cache.local import ObjectCache
-from farm.compiler.flags import Compile
-from farm.compiler.invocation import Invoker
-from farm.compiler.schedule import Cancelled, Job, Scheduler
-from farm.compiler.slots import Claim
+from farm.compiler.invocation import CompilerRunner
+from farm.compiler.scheduler import capacity, costs
+from farm.compiler.scheduler.schedule import Cancelled, ScheduledJob, Scheduler
+from farm.compiler.scheduler.slots import Claim
 from farm.compiler.workspace import Workspace
+from farm.compiler.wrapper.flags import CompileCommand
+from farm.system import process
 
 _ATTEMPTS = 3
 _HEADROOM = 1.15
@@ -28,15 +28,15 @@ _OUT_OF_MEMORY = re.compile(
 
 
 @dataclass
-class Tally:
+class CompileStats:
     hits: int = 0
     misses: int = 0
     retries: int = 0
     cpu_seconds: float = 0.0
     peak_memory: int = 0
-    failure: tuple[Compile, str] | None = None
+    failure: tuple[CompileCommand, str] | None = None
     """The last file that did not compile, with the compiler's output."""
-    mishap: Exception | None = None
+    internal_error: Exception | None = None
     """What went wrong on our side, such as the store or the disk."""
     cached: dict[str, bool] = field(default_factory=dict)
     """From a survey: whether the cache has each file."""
@@ -44,7 +44,7 @@ class Tally:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Jobs:
+class CompileJobs:
     def __init__(
         self,
         build: Build,
@@ -55,13 +55,13 @@ class Jobs:
         only: frozenset[str] | None = None,
     ) -> None:
         """With `only`, other files get empty objects. With no file in it, this is a survey of the cache."""
-        self.tally = Tally()
+        self.stats = CompileStats()
         self._build, self._scheduler, self._objects, self._log = build, scheduler, objects, log
-        self._only, self._invoker = only, Invoker(build, workspace, objects)
+        self._only, self._invoker = only, CompilerRunner(build, workspace, objects)
         self._known = costs.history(build)
         self._lookups = threading.Semaphore(capacity.allowed_cores())
 
-    def run(self, call: Compile, batch: str) -> tuple[int, str]:
+    def run(self, call: CompileCommand, batch: str) -> tuple[int, str]:
         """Make the call's object. Returns the exit status and output for the build script."""
         self._scheduler.note_arrival()
         try:
@@ -69,33 +69,33 @@ class Jobs:
         except Cancelled:
             return 1, ""
         except Exception as error:
-            self.tally.mishap = error
+            self.stats.internal_error = error
             self._scheduler.cancel()
             raise
         return finished.status, finished.output
 
-    def _pass_over(self, call: Compile) -> process.Finished | None:
+    def _pass_over(self, call: CompileCommand) -> process.Finished | None:
         if not matches(call.name, self._build.left_out):
             if self._only is None or call.is_probe or call.name in self._only:
                 return None
             if not self._only:
                 is_cached = self._from_cache(call) is not None
-                with self.tally.lock:  # one file may be compiled into several extensions
-                    self.tally.cached[call.name] = is_cached and self.tally.cached.get(call.name, True)
+                with self.stats.lock:  # one file may be compiled into several extensions
+                    self.stats.cached[call.name] = is_cached and self.stats.cached.get(call.name, True)
         with self._lookups:
             return self._invoker.empty(call)
 
-    def _make(self, call: Compile, batch: str) -> process.Finished:
+    def _make(self, call: CompileCommand, batch: str) -> process.Finished:
         seconds, memory = costs.expected(self._build, call.name, self._known)
-        job = Job(call.name, batch, seconds, Claim(memory=int(memory * _HEADROOM)))
+        job = ScheduledJob(call.name, batch, seconds, Claim(memory=int(memory * _HEADROOM)))
         with self._scheduler.tracking(job):
             finished = self._from_cache(call) or self._compile(job, call)
             if finished.status != 0:
-                self.tally.failure = (call, finished.output)
+                self.stats.failure = (call, finished.output)
                 self._scheduler.cancel(batch)
         return finished
 
-    def _from_cache(self, call: Compile) -> process.Finished | None:
+    def _from_cache(self, call: CompileCommand) -> process.Finished | None:
         """A hit needs no slot."""
         with self._lookups:
             for run in self._invoker.look_up(call):
@@ -105,7 +105,7 @@ class Jobs:
                     return run.finished
         return None
 
-    def _compile(self, job: Job, call: Compile) -> process.Finished:
+    def _compile(self, job: ScheduledJob, call: CompileCommand) -> process.Finished:
         for attempt in range(1, _ATTEMPTS + 1):
             self._scheduler.wait_for_slot(job)
             self._note(shlex.join(self._invoker.command(call)))
@@ -126,25 +126,25 @@ class Jobs:
             doubled = 2 * max(job.claim.memory, finished.peak_memory)
             job.claim.memory = doubled if attempt + 1 < _ATTEMPTS else 1 << 50
             self._note(f"{call.name}: the compiler ran out of memory; trying again with more room")
-            with self.tally.lock:
-                self.tally.retries += 1
+            with self.stats.lock:
+                self.stats.retries += 1
         return finished
 
-    def _started(self, job: Job, pid: int) -> None:
+    def _started(self, job: ScheduledJob, pid: int) -> None:
         self._scheduler.running_as(job, pid)
         with suppress(OSError):  # when memory runs out, a compiler is to die, not the build
             Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
     def _spend(self, cpu_seconds: float, memory: int = 0) -> None:
-        with self.tally.lock:
-            self.tally.cpu_seconds += cpu_seconds
-            self.tally.peak_memory = max(self.tally.peak_memory, memory)
+        with self.stats.lock:
+            self.stats.cpu_seconds += cpu_seconds
+            self.stats.peak_memory = max(self.stats.peak_memory, memory)
 
-    def _count(self, call: Compile, compiled: process.Finished | None) -> None:
-        with self.tally.lock:
-            self.tally.hits += not compiled
-            self.tally.misses += bool(compiled)
-            self.tally.compiled.update([call.name] if compiled else [])
+    def _count(self, call: CompileCommand, compiled: process.Finished | None) -> None:
+        with self.stats.lock:
+            self.stats.hits += not compiled
+            self.stats.misses += bool(compiled)
+            self.stats.compiled.update([call.name] if compiled else [])
         measured = (compiled.cpu_seconds, compiled.peak_memory) if compiled else None
         if not (self._objects and self._objects.untrusted):
             costs.remember(self._build, call.name, measured, cached=bool(self._objects))

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from farm import process
 from farm.catalog import Build, Recipe, Source
 from farm.catalog.build import is_source, patch_text
-from farm.errors import Faulty, Refused
-from farm.folders import cache_root, made_once
-from farm.system import boundary
-from farm.toolchain import archive, download, network
+from farm.errors import Refused, SourceError
+from farm.fetch import archive, download, network
+from farm.system import boundary, process
+from farm.system.folders import cache_root, made_once
 
 
 def describe(source: Source) -> str:
@@ -57,7 +56,7 @@ def prepare(build: Build, destination: Path, *, untrusted: bool = False) -> None
     # After the patches, since a patch can make a link or remove one.
     boundary.require_links_inside(destination, describe(source), " Remove it, with a patch if need be.")
     if not any((destination / source.subdir / name).exists() for name in ("setup.py", "pyproject.toml")):
-        raise Faulty(
+        raise SourceError(
             f"{describe(source)} has no setup.py or pyproject.toml in {source.subdir!r}. "
             "Set the source's subdir to the folder that has one."
         )
@@ -121,4 +120,6 @@ def apply_patch(patch: Path, folder: Path, within: Path | None = None) -> None:
     clean.write_text(text.rstrip("\n") + "\n", errors="surrogateescape")
     finished = process.run(["git", "apply", "--ignore-whitespace", clean], cwd=folder, env=env)
     if finished.status != 0:
-        raise Faulty(f"{patch} does not apply:\n{finished.tail()}\nRemake it against this release's source.")
+        raise SourceError(
+            f"{patch} does not apply:\n{finished.tail()}\nRemake it against this release's source."
+        )

@@ -17,11 +17,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from farm import process
-from farm.compiler.arguments import Option
-from farm.system import boundary
-from farm.toolchain.base import Toolchain
-from farm.toolchain.sandbox import NONE, Sandbox
+from farm.compiler.wrapper.arguments import CompilerOption
+from farm.system import boundary, process
+from farm.system.sandbox import NONE, Sandbox
+from farm.toolchain.base import BuildEnvironment
 
 _HERE = Path(__file__).parent
 HEADERS = _HERE / "headers"
@@ -38,7 +37,7 @@ _COMPILERS_OWN = ("libstdc++", "libgcc", "libgomp")
 @dataclass(frozen=True)
 class Workspace:
     root: Path
-    toolchain: Toolchain
+    toolchain: BuildEnvironment
     confinement: Sandbox = NONE
 
     @cached_property
@@ -78,7 +77,13 @@ class Workspace:
             (self.root / name).symlink_to(target)
         for name, tool in {**_GCC_NAMES, self.device_tool: self.device_tool}.items():
             command = shlex.join(
-                [os.path.realpath(sys.executable), "-IS", str(_HERE / "shim.py"), str(self.root), tool]
+                [
+                    os.path.realpath(sys.executable),
+                    "-IS",
+                    str(_HERE / "wrapper" / "shim.py"),
+                    str(self.root),
+                    tool,
+                ]
             )
             (self.root / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (self.root / "bin" / name).chmod(0o755)
@@ -138,21 +143,25 @@ class Workspace:
     def is_pythons(self, relative: str) -> bool:
         return relative.partition("/")[0] in self._links
 
-    def cuda_includes(self) -> list[Option]:
+    def cuda_includes(self) -> list[CompilerOption]:
         """nvcc adds these itself, but by their absolute paths."""
         folders = (
             []
             if self.toolchain.compilers.is_rocm
-            else [Option("-I", "cuda/include"), Option("-isystem", "cuda/include/cccl")]
+            else [CompilerOption("-I", "cuda/include"), CompilerOption("-isystem", "cuda/include/cccl")]
         )
         return [option for option in folders if (self.root / str(option.value)).exists()]
 
-    def library_includes(self, having: str = "") -> list[Option]:
+    def library_includes(self, having: str = "") -> list[CompilerOption]:
         """The headers of cuBLAS and the like that came with torch, if the toolkit lacks them."""
         if having and (self.root / "cuda/include" / having).exists():
             return []
         folders = sorted(self.root.glob("site/nvidia/*/include"))
-        return [Option("-isystem", self.relative(folder)) for folder in folders if (folder / having).exists()]
+        return [
+            CompilerOption("-isystem", self.relative(folder))
+            for folder in folders
+            if (folder / having).exists()
+        ]
 
     def compiler_environment(self) -> dict[str, str]:
         compilers = self.toolchain.compilers

@@ -12,12 +12,12 @@ from packaging.utils import canonicalize_name
 from farm import __version__
 from farm.catalog import Build
 from farm.combos import WheelName
-from farm.folders import file_digest
+from farm.fetch import network
+from farm.hashing import file_digest
 from farm.store import Origin
 from farm.store.inspection import inspect
 from farm.store.record import now
 from farm.system import signing
-from farm.toolchain import network
 from farm.toolchain.parts import Part, purl
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ _ALGORITHMS = {"sha256": "SHA-256", "gitCommit": "SHA-1"}
 
 
 @dataclass(frozen=True)
-class Making:
+class BuildProvenance:
     """How the wheels of one build came to be."""
 
     build: Build

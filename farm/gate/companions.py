@@ -5,9 +5,9 @@ from pathlib import Path
 
 from farm.catalog import Build
 from farm.compiler.source import apply_patch
+from farm.fetch import download
 from farm.gate import contents
 from farm.gate.finish import retag
-from farm.toolchain import download
 
 
 def retag_companions(build: Build, folder: Path) -> list[Path]:

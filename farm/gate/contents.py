@@ -7,9 +7,9 @@ from email.parser import Parser
 from email.policy import Compat32
 from pathlib import Path
 
-from farm.binaries.elf import Library, NotALibrary
+from farm.binaries.elf import NotALibrary, SharedLibrary
 from farm.errors import BadInput
-from farm.folders import file_digest
+from farm.hashing import file_digest
 from farm.store import archive
 from farm.store.inspection import read_metadata
 
@@ -59,7 +59,7 @@ def record_fields(path: Path) -> tuple[str, str]:
     return f"sha256={checksum}", str(path.stat().st_size)
 
 
-def binaries(folder: Path) -> list[Library]:
+def binaries(folder: Path) -> list[SharedLibrary]:
     """Every ELF file under the folder, whatever its name.
 
     One that cannot be read is `BadInput`. If it were skipped, it would escape every check of the gate.
@@ -69,7 +69,7 @@ def binaries(folder: Path) -> list[Library]:
         if not _is_meant_as_binary(path):
             continue
         try:
-            library = Library(path)
+            library = SharedLibrary(path)
             # These are read on demand. Read them here, where a fault can be reported with its path.
             _ = library.needed, library.soname, library.search_path
         except NotALibrary as error:

@@ -11,13 +11,12 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
-from farm import process
-from farm.binaries.elf import Library
+from farm.binaries.elf import SharedLibrary
 from farm.catalog import Build
 from farm.combos import WheelName
-from farm.errors import Faulty
+from farm.errors import SourceError
 from farm.gate import contents
-from farm.system import boundary
+from farm.system import boundary, process
 
 LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
 _MAX_LICENCE_BYTES = 16 * 1024**2
@@ -61,7 +60,9 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
     """An extension in a subfolder comes under the licence at the root."""
     named = [source / name for name in build.release.license_files]
     if missing := [file for file in named if not file.is_file()]:
-        raise Faulty(f"license_files names {missing[0].relative_to(source)}, which the source does not have.")
+        raise SourceError(
+            f"license_files names {missing[0].relative_to(source)}, which the source does not have."
+        )
     project = source / build.release.source.subdir
     folders = [folder for folder in (project, *project.parents) if folder.is_relative_to(source)]
     found = [
@@ -103,7 +104,7 @@ def _project(requirement: str) -> NormalizedName:
     try:
         return canonicalize_name(Requirement(requirement).name)
     except InvalidRequirement as error:
-        raise Faulty(f"The wheel has a requirement that cannot be read: {error}") from None
+        raise SourceError(f"The wheel has a requirement that cannot be read: {error}") from None
 
 
 def _write_tags(name: WheelName, info: Path) -> None:
@@ -120,7 +121,7 @@ def _runtime_package(build: Build) -> list[str]:
     return [torch.runtime_package] if torch and torch.runtime_package and not build.host else []
 
 
-def _set_search_path(binary: Library, tree: Path, build: Build) -> None:
+def _set_search_path(binary: SharedLibrary, tree: Path, build: Build) -> None:
     path = [entry for entry in binary.search_path if contents.is_relocatable(entry)]
     if _runtime_package(build) and any(name.startswith("libcudart.") for name in binary.needed):
         path.append(f"$ORIGIN/{os.path.relpath(tree / 'nvidia/cuda_runtime/lib', binary.path.parent)}")

@@ -3,21 +3,26 @@
 from pathlib import Path
 
 from farm.combos import WheelName
-from farm.errors import Faulty
-from farm.folders import file_digest, work_folder
-from farm.gate.attest import Making, attachments_of_added
-from farm.gate.verify import Verdict
+from farm.errors import SourceError
+from farm.gate.attest import BuildProvenance, attachments_of_added
+from farm.gate.verify import GateResult
+from farm.hashing import file_digest
 from farm.store import Proof, Record, Store
 from farm.store.archive import private_wheel
 from farm.system import signing
+from farm.system.folders import work_folder
 
 
 def publish(
-    wheel: Path, verdict: Verdict, store: Store, making: Making | None = None, log: Path | None = None
+    wheel: Path,
+    verdict: GateResult,
+    store: Store,
+    making: BuildProvenance | None = None,
+    log: Path | None = None,
 ) -> tuple[Record, bool]:
     """Publish a wheel that has passed. Its companions go first, so that it is never listed without them."""
     if verdict.proof.failures:
-        raise Faulty(f"The gate refused {wheel.name}:\n{verdict.complaint}")
+        raise SourceError(f"The gate refused {wheel.name}:\n{verdict.complaint}")
     for companion in verdict.companions:
         own = tuple(
             each
@@ -52,11 +57,11 @@ def publish_foreign(wheel: Path, store: Store) -> tuple[Record, bool]:
         return store.publish(copy, evidence="foreign", attachments=attachments_of_added(copy, "foreign"))
 
 
-def _attachments(wheel: Path, making: Making | None) -> dict[str, bytes]:
+def _attachments(wheel: Path, making: BuildProvenance | None) -> dict[str, bytes]:
     return making.attachments(wheel) if making else attachments_of_added(wheel, "import-tested")
 
 
-def record_gpu_run(wheel: Path, verdict: Verdict, store: Store) -> bool:
+def record_gpu_run(wheel: Path, verdict: GateResult, store: Store) -> bool:
     """Add the result to those of the wheels that took part which the store has, byte for byte."""
     recorded = False
     for each in (*verdict.companions, wheel) if verdict.gpu else ():

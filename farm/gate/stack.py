@@ -7,19 +7,23 @@ from packaging.utils import canonicalize_name
 
 from farm.catalog.stacks import Stack
 from farm.combos import Combination, WheelName
-from farm.folders import work_folder
 from farm.gate import trial
-from farm.gate.inspection import Flaw, finding
-from farm.gate.subject import Subject
+from farm.gate.inspection import CheckFailed, finding
+from farm.gate.unpacked import UnpackedWheel
 from farm.store.proof import Proof
-from farm.toolchain.provision import Venue
+from farm.system.folders import work_folder
+from farm.toolchain.provision import VerifyEnvironment
 
 
-def verify_stack(stack: Stack, wheels: Sequence[Path], venue: Venue, *, gpu: bool = False) -> Proof:
+def verify_stack(
+    stack: Stack, wheels: Sequence[Path], venue: VerifyEnvironment, *, gpu: bool = False
+) -> Proof:
     releases = {recipe.name: recipe.release[0] for recipe in stack.recipes}
     with work_folder() as work:
         subjects = [
-            Subject.unpack(wheel, work / f"tree{number}", releases.get(WheelName.parse(wheel.name).name))
+            UnpackedWheel.unpack(
+                wheel, work / f"tree{number}", releases.get(WheelName.parse(wheel.name).name)
+            )
             for number, wheel in enumerate(wheels)
         ]
         findings = [finding("members", lambda: _members(stack, subjects))]
@@ -35,15 +39,15 @@ def verify_stack(stack: Stack, wheels: Sequence[Path], venue: Venue, *, gpu: boo
         return Proof(findings=tuple(findings))
 
 
-def _combination(subjects: Sequence[Subject]) -> Combination:
+def _combination(subjects: Sequence[UnpackedWheel]) -> Combination:
     found = [subject.combination for subject in subjects]
     if not found[0] or len({c and (c.runtime, c.torch, c.python) for c in found}) > 1:
         labels = ", ".join(subject.name.label for subject in subjects)
-        raise Flaw(f"They are not all for one CUDA, torch and Python: {labels}.")
+        raise CheckFailed(f"They are not all for one CUDA, torch and Python: {labels}.")
     return found[0]
 
 
-def _members(stack: Stack, subjects: Sequence[Subject]) -> str:
+def _members(stack: Stack, subjects: Sequence[UnpackedWheel]) -> str:
     combination = _combination(subjects)
     wanted = [
         f"{name} {release.version}"
@@ -53,18 +57,18 @@ def _members(stack: Stack, subjects: Sequence[Subject]) -> str:
     ]
     given = [f"{subject.name.name} {subject.name.version}" for subject in subjects]
     if missing := [each for each in wanted if each not in given]:
-        raise Flaw(f"The set lacks {', '.join(missing)}.")
+        raise CheckFailed(f"The set lacks {', '.join(missing)}.")
     if extra := sorted({each for each in given if given.count(each) != wanted.count(each)}):
-        raise Flaw(f"The set has a wheel too many: {', '.join(extra)}.")
+        raise CheckFailed(f"The set has a wheel too many: {', '.join(extra)}.")
     return ", ".join(wanted)
 
 
-def _requirements(subjects: Sequence[Subject]) -> str:
+def _requirements(subjects: Sequence[UnpackedWheel]) -> str:
     """What they ask of each other."""
     versions = {subject.name.name: subject.name.full_version for subject in subjects}
     needs = [(each, need) for each in subjects for need in each.requirements]
     inside = [(each, need) for each, need in needs if canonicalize_name(need.name) in versions]
     for subject, need in inside:
         if not need.specifier.contains(found := versions[canonicalize_name(need.name)], prereleases=True):
-            raise Flaw(f"{subject.name.name} requires {need}, and the set has {found}.")
+            raise CheckFailed(f"{subject.name.name} requires {need}, and the set has {found}.")
     return f"{len(inside)} on each other, all met"

@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from farm import process
 from farm.catalog.model import Assertion
 from farm.combos import Arch, Archs, unserved
 from farm.errors import FarmError
-from farm.gate.inspection import Flaw, finding, require_named_requirements
-from farm.gate.subject import Subject
-from farm.store.proof import Finding
-from farm.system import boundary
-from farm.toolchain import sandbox
-from farm.toolchain.environments import Environment
-from farm.toolchain.probe import probe
-from farm.toolchain.provision import Venue, with_system_libraries
-from farm.toolchain.sandbox import Sandbox
+from farm.fetch.bubblewrap import find_sandbox
+from farm.gate.inspection import CheckFailed, finding, require_named_requirements
+from farm.gate.unpacked import UnpackedWheel
+from farm.store.proof import CheckResult
+from farm.system import boundary, process
+from farm.system.probe import probe
+from farm.system.sandbox import Sandbox
+from farm.toolchain.environments import PythonEnvironment
+from farm.toolchain.provision import VerifyEnvironment, with_system_libraries
 
 _IMPORT_LIMIT, _CHECKS_LIMIT = 600, 3600
 _MAX_REPORT_BYTES = 64 * 1024**2
@@ -42,15 +41,15 @@ os._exit(0)
 
 
 def run(
-    subjects: Sequence[Subject],
-    companions: Sequence[Subject],
-    venue: Venue,
+    subjects: Sequence[UnpackedWheel],
+    companions: Sequence[UnpackedWheel],
+    venue: VerifyEnvironment,
     work: Path,
     checks: Sequence[Path],
     requires: Sequence[str] = (),
     assertions: Sequence[Assertion] = (),
     exact: Archs = (),
-) -> tuple[list[Finding], Arch | None]:
+) -> tuple[list[CheckResult], Arch | None]:
     """Import wheels of one combination side by side, then run any GPU checks. Also gives the GPU.
 
     `exact` are the architectures whose code runs on no later GPU.
@@ -61,8 +60,8 @@ def run(
         # The requirements are installed next, and the installer runs outside the sandbox.
         for each in wheels:
             require_named_requirements(each)
-    except Flaw as flaw:
-        return [Finding(check="imports", passed=False, detail=f"Not tried. {flaw}")], None
+    except CheckFailed as flaw:
+        return [CheckResult(check="imports", passed=False, detail=f"Not tried. {flaw}")], None
     provided = {"torch", *(each.name.name for each in wheels)}
     needs = [need for each in wheels for need in each.requirements_beyond(provided)]
     needs += [*requires, *(["pytest"] if checks else [])]
@@ -72,7 +71,7 @@ def run(
             stubbed = with_system_libraries(
                 stubbed, each.release, combination, work / f"system-{each.name.name}"
             )
-    box, site = sandbox.find(on_host=bool(venue.host)), install(wheels, work / "site", environment)
+    box, site = find_sandbox(on_host=bool(venue.host)), install(wheels, work / "site", environment)
     imported = finding("imports", lambda: imports(subjects, stubbed, site, box, assertions))
     if not (checks and imported.passed):
         return [imported], None
@@ -80,7 +79,7 @@ def run(
     return [imported, finding("gpu", lambda: gpu_checks(environment, site, checks, number, box))], gpu
 
 
-def install(subjects: Sequence[Subject], site: Path, environment: Environment) -> Path:
+def install(subjects: Sequence[UnpackedWheel], site: Path, environment: PythonEnvironment) -> Path:
     """Lay the wheels out in a folder of their own, so that the shared environment stays as it is."""
     for tree in (subject.tree for subject in subjects):
         for folder in (tree, *tree.glob("*.data/platlib"), *tree.glob("*.data/purelib")):
@@ -91,26 +90,26 @@ def install(subjects: Sequence[Subject], site: Path, environment: Environment) -
     return site
 
 
-def _variables(environment: Environment, site: Path, keep: Sequence[str] = ()) -> dict[str, str]:
+def _variables(environment: PythonEnvironment, site: Path, keep: Sequence[str] = ()) -> dict[str, str]:
     variables = process.clean_environment(keep=keep) | environment.variables
     return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), variables.get("PYTHONPATH")]))}
 
 
-def _showing(environment: Environment, box: Sandbox) -> Sandbox:
+def _showing(environment: PythonEnvironment, box: Sandbox) -> Sandbox:
     driver = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     return box.showing([*environment.folders, *(Path(each) for each in driver if each.startswith("/"))])
 
 
 def imports(
-    subjects: Sequence[Subject],
-    environment: Environment,
+    subjects: Sequence[UnpackedWheel],
+    environment: PythonEnvironment,
     site: Path,
     box: Sandbox,
     more: Sequence[Assertion] = (),
 ) -> str:
     """All in one process."""
     if not (modules := [module for subject in subjects for module in subject.modules]):
-        raise Flaw("It holds no extension module.")
+        raise CheckFailed("It holds no extension module.")
     own = [each for subject in subjects if subject.release for each in subject.release.assertion]
     assertions = [(each.code, each.reason) for each in (*own, *more)]
     links_torch = any(subject.links_torch for subject in subjects)
@@ -127,11 +126,11 @@ def imports(
         )
     signal = -finished.status if finished.status < 0 else finished.status - 128  # as bubblewrap tells it
     crash = "it hangs" if finished.timed_out else f"Python dies of signal {signal}"
-    raise Flaw(f"{steps[-1].rstrip('.')} {under}: {crash if signal > 0 else finished.tail(1)}")
+    raise CheckFailed(f"{steps[-1].rstrip('.')} {under}: {crash if signal > 0 else finished.tail(1)}")
 
 
 def gpu_for(
-    subjects: Sequence[Subject], environment: Environment, box: Sandbox, exact: Archs = ()
+    subjects: Sequence[UnpackedWheel], environment: PythonEnvironment, box: Sandbox, exact: Archs = ()
 ) -> tuple[int, Arch]:
     """The number and kind of a GPU that can run the wheels."""
     variables = process.clean_environment(keep=_DRIVER) | environment.variables
@@ -150,7 +149,9 @@ def gpu_for(
     raise FarmError(f"The GPU checks of {subjects[0].name.label} cannot run: this machine {has}.")
 
 
-def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], number: int, box: Sandbox) -> str:
+def gpu_checks(
+    environment: PythonEnvironment, site: Path, files: Sequence[Path], number: int, box: Sandbox
+) -> str:
     folder = site.with_name("checks")
     folder.mkdir()
     (folder / "pytest.ini").write_text("[pytest]\n")
@@ -171,13 +172,13 @@ def gpu_checks(environment: Environment, site: Path, files: Sequence[Path], numb
     box = _showing(environment, box).showing([site])
     finished = box.run(command, folder, [folder], env=variables, gpus=True, timeout=_CHECKS_LIMIT)
     if finished.status != 0:
-        raise Flaw(f"The GPU checks fail:\n{finished.tail(30)}")
+        raise CheckFailed(f"The GPU checks fail:\n{finished.tail(30)}")
     try:
         report = boundary.read_file(folder / "report.xml", folder, _MAX_REPORT_BYTES)
         cases = ElementTree.fromstring(report).findall(".//testcase")
     except (OSError, ElementTree.ParseError, boundary.UnsafeFile):
-        raise Flaw("The GPU checks ended without a report, so nothing shows that they ran.") from None
+        raise CheckFailed("The GPU checks ended without a report, so nothing shows that they ran.") from None
     skipped = sum(case.find("skipped") is not None for case in cases)
     if skipped == len(cases):
-        raise Flaw("Every GPU check was skipped, which proves nothing.")
+        raise CheckFailed("Every GPU check was skipped, which proves nothing.")
     return f"{len(cases) - skipped} passed, {skipped} skipped"

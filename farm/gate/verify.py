@@ -9,20 +9,20 @@ from farm.catalog import Recipe, Release
 from farm.combos import Arch, WheelName
 from farm.combos.arch import exact_archs
 from farm.errors import BadInput
-from farm.folders import work_folder
+from farm.fetch import tools
 from farm.gate import inspection, trial
 from farm.gate.inspection import finding
-from farm.gate.subject import Subject
-from farm.store.proof import Finding, Proof
-from farm.toolchain import tools
-from farm.toolchain.provision import Venue
+from farm.gate.unpacked import UnpackedWheel
+from farm.store.proof import CheckResult, Proof
+from farm.system.folders import work_folder
+from farm.toolchain.provision import VerifyEnvironment
 
-_MANAGED = Venue()
+_MANAGED = VerifyEnvironment()
 _Code = dict[str, set[str]]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateResult:
     proof: Proof
     companions: tuple[Path, ...]
     gpu: Arch | None = None
@@ -33,7 +33,9 @@ class Verdict:
         return "\n".join(f"{each.check}: {each.detail}" for each in self.proof.failures)
 
 
-def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: bool = False) -> Verdict:
+def verify(
+    wheel: Path, recipe: Recipe | None, venue: VerifyEnvironment = _MANAGED, *, gpu: bool = False
+) -> GateResult:
     """The companions that its recipe names must lie beside the wheel."""
     name = WheelName.parse(wheel.name)
     if gpu and not (recipe and recipe.gpu_checks):
@@ -42,8 +44,8 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
         )
     cuobjdump = partial(tools.cuobjdump, host=bool(venue.host))
     with work_folder() as work:
-        subject = Subject.unpack(wheel, work / "tree", _release(recipe, name))
-        companions = [Subject.unpack(file, work / file.stem, None) for file in _beside(subject)]
+        subject = UnpackedWheel.unpack(wheel, work / "tree", _release(recipe, name))
+        companions = [UnpackedWheel.unpack(file, work / file.stem, None) for file in _beside(subject)]
         code: _Code = {}
         findings, ran_on = list(_inspect(subject, cuobjdump, code)), None
         targets = set().union(*code.values())
@@ -56,10 +58,10 @@ def verify(wheel: Path, recipe: Recipe | None, venue: Venue = _MANAGED, *, gpu: 
             tried, ran_on = trial.run([subject], companions, venue, work, checks, exact=exact_archs(targets))
             findings += tried
         proof = Proof(findings=tuple(findings), modules=subject.modules, archs=tuple(sorted(targets)))
-        return Verdict(proof, tuple(each.wheel for each in companions), ran_on)
+        return GateResult(proof, tuple(each.wheel for each in companions), ran_on)
 
 
-def _beside(subject: Subject) -> list[Path]:
+def _beside(subject: UnpackedWheel) -> list[Path]:
     release, combination = subject.release, subject.combination
     companions = release.companions_for(combination) if release and combination else []
     files = [subject.wheel.with_name(str(replace(subject.name, name=each.pypi))) for each in companions]
@@ -70,7 +72,7 @@ def _beside(subject: Subject) -> list[Path]:
     return files
 
 
-def _inspect_companion(companion: Subject, cuobjdump: Callable[[], Path], targets: set[str]) -> str:
+def _inspect_companion(companion: UnpackedWheel, cuobjdump: Callable[[], Path], targets: set[str]) -> str:
     """A wheel runs only where its companions do, so their code such as `sm100a` is added to its `targets`."""
     for check in (inspection.identity, inspection.record, inspection.licence, inspection.bundled):
         check(companion)
@@ -88,7 +90,7 @@ def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
     )
 
 
-def _inspect(subject: Subject, cuobjdump: Callable[[], Path], code: _Code) -> Iterator[Finding]:
+def _inspect(subject: UnpackedWheel, cuobjdump: Callable[[], Path], code: _Code) -> Iterator[CheckResult]:
     """It also fills `code`."""
 
     def architectures() -> str:

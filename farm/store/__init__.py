@@ -2,18 +2,18 @@
 
 from farm.store.ledger import Entry, Ledger, Project
 from farm.store.objects import Damaged, Unavailable
-from farm.store.proof import Effort, Evidence, Finding, Origin, Proof
+from farm.store.proof import CheckResult, Effort, Evidence, Origin, Proof
 from farm.store.record import Event, Record
 from farm.store.store import Conflict, Store, open_store
 
 __all__ = [
+    "CheckResult",
     "Conflict",
     "Damaged",
     "Effort",
     "Entry",
     "Event",
     "Evidence",
-    "Finding",
     "Ledger",
     "Origin",
     "Project",

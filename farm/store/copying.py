@@ -11,13 +11,13 @@ from pathlib import Path
 
 from farm.combos.channel import Channel, long_tag
 from farm.errors import BadInput, FarmError
-from farm.folders import work_folder
 from farm.store import layout
 from farm.store.journal import repair_advice
 from farm.store.ledger import Entry, Ledger
 from farm.store.objects import Damaged, Objects, create_verified
 from farm.store.record import Event
 from farm.store.store import Conflict, Store, same_bytes
+from farm.system.folders import work_folder
 
 _AT_ONCE = 4
 

@@ -13,7 +13,7 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Finding(Stored):
+class CheckResult(Stored):
     check: str
     passed: bool
     detail: str
@@ -22,13 +22,13 @@ class Finding(Stored):
 class Proof(Stored):
     """The gate's report."""
 
-    findings: Annotated[tuple[Finding, ...], Field(fail_fast=True)]
+    findings: Annotated[tuple[CheckResult, ...], Field(fail_fast=True)]
     modules: Strings = ()
     archs: Strings = ()
     """As found in the binaries, with any suffix: `sm90a`."""
 
     @property
-    def failures(self) -> list[Finding]:
+    def failures(self) -> list[CheckResult]:
         return [finding for finding in self.findings if not finding.passed]
 
 

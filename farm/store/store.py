@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from farm.errors import BadInput, FarmError
-from farm.folders import default_store, file_digest, work_folder
+from farm.hashing import file_digest
 from farm.store import layout
 from farm.store.archive import private_wheel
 from farm.store.files import private_copy
@@ -23,6 +23,7 @@ from farm.store.objects import Damaged, Objects, Unavailable, create_verified, g
 from farm.store.proof import Evidence, Origin, Proof
 from farm.store.record import Event, Record, now
 from farm.store.record_files import RecordFiles
+from farm.system.folders import default_store, work_folder
 
 SNAPSHOT_EVERY = 128
 MAX_REASON = 4000

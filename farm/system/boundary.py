@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
-from farm.errors import Faulty
+from farm.errors import SourceError
 
 MAX_FILES = 200_000
 MAX_DEPTH = 100
@@ -23,7 +23,7 @@ Keep = Callable[[Path], bool]
 """Says of a path, relative to the folder that is walked, whether it is wanted."""
 
 
-class UnsafeFile(Faulty):
+class UnsafeFile(SourceError):
     """A link that leads out of its folder, a special file, or a file past its limit."""
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from farm.errors import BadInput, FarmError, Refused
-from farm.folders import digest
+from farm.hashing import digest
 
 if TYPE_CHECKING:
     from securesystemslib.signer import Key, Signer

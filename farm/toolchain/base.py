@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from farm import process
 from farm.combos import Minor, Runtime
 from farm.errors import FarmError
-from farm.toolchain.environments import Environment
+from farm.system import process
+from farm.toolchain.environments import PythonEnvironment
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class Compilers:
 
 
 @dataclass(frozen=True)
-class Toolchain:
+class BuildEnvironment:
     kind: str
     compilers: Compilers
-    environment: Environment
+    environment: PythonEnvironment
     packages: Path | None = None
     """The prefix of the recipe's `toolchain_packages`."""
 

@@ -5,19 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm import process
 from farm.combos import Minor, TorchBuild
 from farm.errors import FarmError
-from farm.folders import cache_root, digest, made_once
-from farm.system import boundary
-from farm.toolchain import conda, network, sandbox
-from farm.toolchain.probe import Interpreter, probe
+from farm.fetch import conda, network
+from farm.fetch.bubblewrap import find_sandbox
+from farm.hashing import digest
+from farm.system import boundary, process
+from farm.system.folders import cache_root, made_once
+from farm.system.probe import Interpreter, probe
 
 _USED_BY_BUILDS = ("torch.utils.cpp_extension", "setuptools.build_meta", "setuptools.command.bdist_wheel")
 
 
 @dataclass(frozen=True)
-class Environment:
+class PythonEnvironment:
     python: Path
     facts: Interpreter
     variables: dict[str, str]
@@ -30,7 +31,9 @@ class Environment:
         return [*own, *(Path(each) for each in libraries if each.startswith("/"))]
 
 
-def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[str] = ()) -> Environment:
+def torch_environment(
+    torch: TorchBuild, python: Minor, requirements: Iterable[str] = ()
+) -> PythonEnvironment:
     """uv links every environment's files to one copy, so that a second one costs seconds and no disk."""
     # Without numpy torch warns on import, and its older releases need numpy 1.
     numpy = "numpy<2" if torch.torch < Minor(2, 3) else "numpy"
@@ -57,7 +60,7 @@ def torch_environment(torch: TorchBuild, python: Minor, requirements: Iterable[s
     )
     facts = Interpreter.model_validate_json((folder / "facts.json").read_text())
     facts = _with_known_folders(facts, folder, python)
-    return Environment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
+    return PythonEnvironment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
 
 
 def _with_known_folders(facts: Interpreter, folder: Path, python: Minor) -> Interpreter:
@@ -85,7 +88,7 @@ def _first_run(folder: Path, python: Minor) -> Interpreter:
 
     It is collected here, since compiling torch anew would cost each build a quarter of a minute.
     """
-    box = sandbox.find().showing([folder, _base_prefix(python)])
+    box = find_sandbox().showing([folder, _base_prefix(python)])
     with boundary.scratch_folder(folder) as bytecode:
         env = process.clean_environment() | {"PYTHONPYCACHEPREFIX": str(bytecode)}
         facts = probe(

@@ -7,28 +7,28 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from farm import process
 from farm.catalog import Host
 from farm.combos import CUDAS, Combination, Minor, Runtime
 from farm.errors import Refused
+from farm.system import process
+from farm.system.probe import active_python, probe
 from farm.toolchain import host_compilers
-from farm.toolchain.base import Compilers, Toolchain
-from farm.toolchain.environments import Environment
+from farm.toolchain.base import BuildEnvironment, Compilers
+from farm.toolchain.environments import PythonEnvironment
 from farm.toolchain.host_compilers import INSTEAD
-from farm.toolchain.probe import active_python, probe
 
 # A module system or a container may have set these for the machine's Python and driver.
 _NEEDED = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE")
 
 
 @cache
-def environment(python: Path | None) -> Environment:
+def environment(python: Path | None) -> PythonEnvironment:
     python = (python or active_python()).absolute()
     variables = process.clean_environment(python.parent, keep=_NEEDED)
-    return Environment(python, probe(python, variables), variables)
+    return PythonEnvironment(python, probe(python, variables), variables)
 
 
-def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True) -> Toolchain:
+def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True) -> BuildEnvironment:
     """`kind` is the toolkit to look for where torch has no say."""
     env = environment(python)
     runtime = _torchs_runtime(env) if links_torch else None
@@ -43,7 +43,7 @@ def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True)
         )
     if not (env.facts.include / "Python.h").exists():
         raise Refused(f"{env.python} has no Python.h. Install its development package, {INSTEAD}.")
-    return Toolchain("host", compilers, env)
+    return BuildEnvironment("host", compilers, env)
 
 
 def describe(python: Path | None = None, kind: str = "cuda", links_torch: bool = True) -> Host:
@@ -59,7 +59,7 @@ def require_compiler(compilers: Compilers, runtime: Runtime, wanted_by: str = "t
         )
 
 
-def require(env: Environment, c: Combination, requirements: Iterable[str], links_torch: bool) -> None:
+def require(env: PythonEnvironment, c: Combination, requirements: Iterable[str], links_torch: bool) -> None:
     """Refuse unless the environment is that combination's, and has the packages."""
     machine = env.facts.machine
     other_torch = links_torch and (_torchs_runtime(env), Minor.of(machine.torch or "")) != (
@@ -80,7 +80,7 @@ def require(env: Environment, c: Combination, requirements: Iterable[str], links
             raise Refused(f"{env.python} lacks {wanted}. Install it there, {INSTEAD}.")
 
 
-def _torchs_runtime(env: Environment) -> Runtime:
+def _torchs_runtime(env: PythonEnvironment) -> Runtime:
     machine = env.facts.machine
     if not machine.runtime:
         found = f"a CPU build of torch ({machine.torch})" if machine.torch else "no torch"

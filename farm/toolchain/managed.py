@@ -7,9 +7,10 @@ from pathlib import Path
 from farm.combos import Combination, Minor, TorchBuild
 from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
-from farm.toolchain import conda, old_cuda
-from farm.toolchain.base import Compilers, Toolchain
-from farm.toolchain.environments import Environment, torch_environment
+from farm.fetch import conda
+from farm.toolchain import old_cuda
+from farm.toolchain.base import BuildEnvironment, Compilers
+from farm.toolchain.environments import PythonEnvironment, torch_environment
 
 # Older torch imports pkg_resources, which later setuptools lacks.
 BUILD_TOOLS = ("setuptools>=70,<80", "wheel", "packaging")
@@ -18,9 +19,9 @@ _FIRST_ON_CONDA_FORGE = Minor(12, 0)
 
 def toolchain(
     combination: Combination, requirements: Iterable[str] = (), stand_in: bool = False
-) -> Toolchain:
+) -> BuildEnvironment:
     env = environment(combination, [*BUILD_TOOLS, *requirements], stand_in)
-    return Toolchain("managed", compilers(_torch(combination)), env)
+    return BuildEnvironment("managed", compilers(_torch(combination)), env)
 
 
 def require_compilers(combination: Combination) -> None:
@@ -32,7 +33,7 @@ def require_compilers(combination: Combination) -> None:
 
 def environment(
     combination: Combination, requirements: Iterable[str] = (), stand_in: bool = False
-) -> Environment:
+) -> PythonEnvironment:
     torch = _torch(combination)
     if stand_in and not torch.is_default:
         if not (other := _stand_in(torch)):

@@ -7,11 +7,11 @@ import tomllib
 from pathlib import Path
 from urllib.parse import quote
 
-from farm import process
 from farm.combos import Minor
 from farm.errors import FarmError
-from farm.folders import cache_root, made_once
-from farm.toolchain import archive, download
+from farm.fetch import archive, download
+from farm.system import process
+from farm.system.folders import cache_root, made_once
 
 ARCHIVES = tomllib.loads(Path(__file__).with_name("archives.toml").read_text(encoding="utf-8"))
 # Debian's names absolute paths.

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from farm.toolchain.base import Toolchain
+from farm.toolchain.base import BuildEnvironment
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def purl(kind: str, name: str, version: object) -> str:
     return f"pkg:{kind}/{quote(name, safe='')}@{quote(str(version), safe='')}"
 
 
-def parts_of(toolchain: Toolchain) -> list[Part]:
+def parts_of(toolchain: BuildEnvironment) -> list[Part]:
     facts = toolchain.environment.facts
     prefixes = filter(None, (toolchain.compilers.gcc_root, facts.base_prefix, toolchain.packages))
     versions = toolchain.compilers.versions

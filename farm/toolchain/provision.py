@@ -10,14 +10,15 @@ from pathlib import Path
 
 from farm.catalog import Build, Release
 from farm.combos import Combination
-from farm.toolchain import conda, host, managed, tools
-from farm.toolchain.base import Toolchain
-from farm.toolchain.environments import Environment
+from farm.fetch import conda, tools
+from farm.toolchain import host, managed
+from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.environments import PythonEnvironment
 
 _DRIVER = "libcuda.so.1"
 
 
-def toolchain_for(build: Build) -> Toolchain:
+def toolchain_for(build: Build) -> BuildEnvironment:
     release, c = build.release, build.combination
     if build.host:
         toolchain = host.toolchain(build.host.python, c.runtime.kind, release.links_torch)
@@ -35,19 +36,19 @@ def packages_for(release: Release, combination: Combination) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Venue:
+class VerifyEnvironment:
     """Where a wheel is tried: in a host's Python, or else in a managed environment."""
 
-    host: Environment | None = None
+    host: PythonEnvironment | None = None
     stand_in: bool = False
 
     @classmethod
-    def of(cls, build: Build) -> "Venue":
+    def of(cls, build: Build) -> "VerifyEnvironment":
         return cls(host.environment(build.host.python) if build.host else None, build.stand_in)
 
     def environment(
         self, combination: Combination, requirements: Iterable[str], links_torch: bool
-    ) -> Environment:
+    ) -> PythonEnvironment:
         """What a user has: torch and the wheel's requirements, and no compiler."""
         if not self.host:
             return managed.environment(combination, requirements, self.stand_in)
@@ -56,8 +57,8 @@ class Venue:
 
 
 def with_system_libraries(
-    environment: Environment, release: Release, c: Combination, folder: Path
-) -> Environment:
+    environment: PythonEnvironment, release: Release, c: Combination, folder: Path
+) -> PythonEnvironment:
     """Provide what the recipe expects of a system: the driver as CUDA's stub, the rest from its packages."""
     driver = [name for name in release.system_libraries if fnmatch(_DRIVER, name)]
     path = [environment.variables.get("LD_LIBRARY_PATH")]

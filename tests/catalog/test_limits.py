@@ -4,12 +4,12 @@ import os
 
 import pytest
 
+from farm import inputs
 from farm.catalog import Selection, expand, expansion, load_recipe
 from farm.catalog.stacks import find_stack
+from farm.ci.jobs import CiJob, jobs_for
 from farm.combos import Minor, Tag, WheelName
 from farm.errors import BadInput, Refused
-from farm.hosted.jobs import Job, jobs_for
-from farm.system import files
 from tests.support import copy_tiny, edit, wheelfarm
 
 
@@ -36,7 +36,7 @@ def recipe(tmp_path):
 )
 @pytest.mark.parametrize(("name", "load"), [("recipe.toml", load_recipe), ("stack.toml", find_stack)])
 def test_a_file_that_cannot_be_a_recipe_or_a_stack_is_refused(tmp_path, monkeypatch, name, load, make, cause):
-    monkeypatch.setattr(files, "MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(inputs, "MAX_WAIT_SECONDS", 0.05)
     make(tmp_path / name)
     with pytest.raises(BadInput, match=f"{name}.*{cause}"):
         load(str(tmp_path) if load is find_stack else tmp_path)
@@ -124,7 +124,7 @@ def test_costs_that_ask_for_millions_of_jobs_are_refused(recipe):
     with pytest.raises(Refused, match="a workflow may have 256"):
         jobs_for(expand(load_recipe(recipe)), sharded=True)
     with pytest.raises(BadInput, match="256"):
-        Job.parse('{"name": "a", "wheels": ["a"], "shard": 0, "shards": 1000000000}')
+        CiJob.parse('{"name": "a", "wheels": ["a"], "shard": 0, "shards": 1000000000}')
 
 
 def test_a_tag_is_parsed_back_whatever_letter_an_architecture_ends_in():

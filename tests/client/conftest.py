@@ -12,7 +12,7 @@ import pytest
 
 import index_server
 from farm.cli import main
-from index_server.app import Settings
+from index_server.app import ServerSettings
 from tests.client.helpers import H100, Ran, Venv, publish
 
 
@@ -51,7 +51,7 @@ def serve(tmp_path):
         def start(*wheels, store=None, **settings):
             store = store or publish(tmp_path, *wheels)
             return servers.enter_context(
-                index_server.running(store, "127.0.0.1", 0, settings=Settings(**settings))
+                index_server.running(store, "127.0.0.1", 0, settings=ServerSettings(**settings))
             )
 
         yield start

@@ -9,10 +9,10 @@ import time
 
 import pytest
 
-from farm.client import knowledge, logs
-from farm.client.patterns import Pattern, vocabulary_of
+from farm import inputs
+from farm.doctor import knowledge, logs
+from farm.doctor.patterns import Pattern, vocabulary_of
 from farm.errors import BadInput
-from farm.system import files
 from tests.client.helpers import H100
 from tests.support import WHEELFARM
 
@@ -44,7 +44,7 @@ def test_a_log_with_stray_bytes_is_still_explained(cli, tmp_path, content):
 
 @pytest.mark.parametrize("option", ["--log", "--facts"])
 def test_a_device_a_folder_and_a_pipe_that_nobody_writes_are_refused(cli, tmp_path, monkeypatch, option):
-    monkeypatch.setattr(files, "MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(inputs, "MAX_WAIT_SECONDS", 0.05)
     os.mkfifo(tmp_path / "fifo")
     endless = "not UTF-8 text" if option == "--log" else "larger than 1 MiB"
     for path, cause in (("/dev/zero", endless), (tmp_path, "directory"), (tmp_path / "fifo", "a pipe")):
@@ -59,7 +59,7 @@ def test_a_named_pipe_that_somebody_writes_is_read(cli, tmp_path):
 
 
 def test_a_shells_pipe_is_read_for_as_long_as_its_command_runs(cli, monkeypatch):
-    monkeypatch.setattr(files, "MAX_WAIT_SECONDS", 0)
+    monkeypatch.setattr(inputs, "MAX_WAIT_SECONDS", 0)
     with subprocess.Popen(["sh", "-c", 'sleep 0.3; echo "$0"', ERROR], stdout=subprocess.PIPE) as build:
         ran = cli("doctor", "--log", f"/dev/fd/{build.stdout.fileno()}", "--json")
     assert ran.kinds == ["missing-module"]

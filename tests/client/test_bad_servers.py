@@ -11,10 +11,10 @@ from itertools import chain, repeat
 
 import pytest
 
-from farm.client import index
-from farm.client.index import Index, Offer
 from farm.errors import FarmError
-from farm.toolchain import download, limited_http
+from farm.fetch import download, limited_http
+from farm.install import index
+from farm.install.index import Candidate, Index
 
 OK = b"HTTP/1.0 200 OK\r\n"
 WHEEL = {"filename": "a-1-py3-none-any.whl", "sha256": "0" * 64, "size": 10**6, "evidence": "foreign"}
@@ -53,7 +53,7 @@ def answering(monkeypatch, tmp_path):
 
 CLIENTS = {
     "listing": lambda url, folder: Index(url).modules,
-    "wheel": lambda url, folder: Index(url).download(Offer(**WHEEL), folder / "wheel"),
+    "wheel": lambda url, folder: Index(url).download(Candidate(**WHEEL), folder / "wheel"),
     "source": lambda url, folder: download.from_url(url, "0" * 64),
     "source's listing": lambda url, folder: download.listing("a"),
 }

@@ -20,10 +20,10 @@ from farm.binaries.device_code import (
     device_code_by_source,
     strict_device_code,
 )
-from farm.binaries.elf import DamagedLibrary, Library, NotALibrary
-from farm.client.symbols import Symbol
+from farm.binaries.elf import DamagedLibrary, NotALibrary, SharedLibrary
 from farm.combos import Arch
-from farm.toolchain import tools
+from farm.doctor.symbols import Symbol
+from farm.fetch import tools
 
 TARGETS = ["80,code=sm_80", "86,code=compute_86", "90a,code=sm_90a", "100f,code=sm_100f"]
 
@@ -49,7 +49,7 @@ def kernels(request, toolchain, tmp_path_factory):
 def test_nvidia_code_is_what_cuobjdump_lists(kernels):
     listing = subprocess.check_output([tools.cuobjdump(), "-lelf", "-lptx", kernels], text=True)
     theirs = {(int(number), kind == "ptx") for number, kind in re.findall(r"sm_(\d+)\w?\.(\w+)", listing)}
-    ours = device_code(Library(kernels))
+    ours = device_code(SharedLibrary(kernels))
     assert {(code.arch.number, code.is_ptx) for code in ours} == theirs
     assert sorted(map(str, ours)) == ["sm100f", "sm80", "sm86 (PTX)", "sm90a"]
 
@@ -101,7 +101,7 @@ def bundle(*targets):
 def test_amd_targets_are_read_from_every_bundle(link, tmp_path, second, expected):
     (tmp_path / "bundles").write_bytes(bundle("gfx90a:xnack-").ljust(8192, b"\0") + second + bytes(100))
     library = link("hip.so", r'asm(".section .hip_fatbin,\"a\"\n.incbin \"bundles\"\n.text");')
-    assert sorted(map(str, device_code(Library(library)))) == expected
+    assert sorted(map(str, device_code(SharedLibrary(library)))) == expected
 
 
 def test_symbols_and_needs_are_what_pyelftools_reads(toolchain):
@@ -113,7 +113,7 @@ def test_symbols_and_needs_are_what_pyelftools_reads(toolchain):
         versions = [
             v.name for _, each in elf.get_section_by_name(".gnu.version_r").iter_versions() for v in each
         ]
-    library = Library(path)
+    library = SharedLibrary(path)
     assert library.needed == needed
     assert library.exported == {s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF"}
     assert library.undefined == [
@@ -123,7 +123,7 @@ def test_symbols_and_needs_are_what_pyelftools_reads(toolchain):
 
 
 def test_every_symbol_of_a_real_torch_is_read_as_its_abi_or_as_neither(toolchain):
-    exported = Library(toolchain.environment.facts.site / "torch/lib/libtorch_cpu.so").exported
+    exported = SharedLibrary(toolchain.environment.facts.site / "torch/lib/libtorch_cpu.so").exported
     assert {symbol.cxx11_abi for text in exported if (symbol := Symbol.read(text))} == {True, None}
 
 
@@ -135,7 +135,7 @@ def test_a_corrupt_fat_binary_is_never_a_crash(kernels, data):
     (broken := kernels.with_name("broken.so")).unlink(missing_ok=True)
     broken.write_bytes(content[: data.draw(st.sampled_from([None, None, 0, 10, start]))])
     with suppress(NotALibrary):
-        assert all(isinstance(code, Code) for code in device_code(Library(broken)))
+        assert all(isinstance(code, Code) for code in device_code(SharedLibrary(broken)))
 
 
 def fatbin(number, flags=0):
@@ -162,7 +162,7 @@ def test_each_source_file_has_its_own_codes(toolchain, tmp_path):
         gencode = f"-gencode=arch=compute_{target},code=sm_{target}"
         subprocess.run([*nvcc, gencode, "-c", f"{target}.cu"], cwd=tmp_path, check=True)
     subprocess.run([compilers.cxx, "-shared", "100.o", "100a.o", "-o", "k.so"], cwd=tmp_path, check=True)
-    by_source = device_code_by_source(Library(tmp_path / "k.so"))
+    by_source = device_code_by_source(SharedLibrary(tmp_path / "k.so"))
     assert by_source == [{Code.parse("sm_100")}, {Code.parse("sm_100a")}]
 
 
@@ -180,12 +180,12 @@ def test_each_source_file_has_its_own_codes(toolchain, tmp_path):
 )
 def test_damaged_device_code_is_an_error_and_not_less_code(holding, section, content, cause):
     with pytest.raises(DamagedLibrary, match=cause):
-        strict_device_code(Library(holding(content, section)))
+        strict_device_code(SharedLibrary(holding(content, section)))
 
 
 def test_a_generic_target_is_told_apart_from_damage(holding):
     with pytest.raises(UnknownTarget, match="gfx11-generic"):
-        strict_device_code(Library(holding(bundle("gfx11-generic"), ".hip_fatbin")))
+        strict_device_code(SharedLibrary(holding(bundle("gfx11-generic"), ".hip_fatbin")))
 
 
 def test_doctor_reports_damaged_device_code(cli, venv, link, holding, bare_machine):
@@ -199,7 +199,7 @@ def test_a_library_that_is_cut_anywhere_is_damaged(holding, tmp_path):
     for size in (4, 63, 64, len(content) // 2, len(content) - 1):
         (tmp_path / "cut.so").write_bytes(content[:size])
         with pytest.raises(DamagedLibrary, match="cut short"):
-            Library(tmp_path / "cut.so")
+            SharedLibrary(tmp_path / "cut.so")
 
 
 def test_what_does_not_start_as_elf_is_no_library_and_is_not_damaged(tmp_path):
@@ -208,5 +208,5 @@ def test_what_does_not_start_as_elf_is_no_library_and_is_not_damaged(tmp_path):
     os.mkfifo(tmp_path / "fifo.so")
     for name in ("script.so", "empty.so", "fifo.so"):
         with pytest.raises(NotALibrary) as raised:
-            Library(tmp_path / name)
+            SharedLibrary(tmp_path / name)
         assert not isinstance(raised.value, DamagedLibrary)

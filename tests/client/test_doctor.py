@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from farm.toolchain import conda
-from farm.toolchain.probe import probe
+from farm.fetch import conda
+from farm.system.probe import probe
 from tests.client.helpers import H100, Venv, wheel
 
 pytestmark = pytest.mark.usefixtures("bare_machine")

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from farm.client import knowledge, logs
+from farm.doctor import knowledge, logs
 from farm.errors import BadInput
 
 SO = "ImportError: /env/lib/python3.11/site-packages/{}.cpython-311-x86_64-linux-gnu.so: undefined symbol: "

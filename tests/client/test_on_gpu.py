@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from farm.store import open_store
-from farm.toolchain.probe import find_python, probe
+from farm.system.probe import find_python, probe
 from tests.client.helpers import Venv
 from tests.support import TINY, wheelfarm_json
 

@@ -10,8 +10,8 @@ from farm.catalog import expand, find_recipe
 from farm.combos import FALLBACK, Minor
 from farm.compiler import source
 from farm.store import open_store
+from farm.system.probe import examine
 from farm.toolchain import managed
-from farm.toolchain.probe import examine
 from tests.client.helpers import Venv
 from tests.support import TINY
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from farm.folders import cache_root
-from farm.toolchain import sandbox
+from farm.fetch.bubblewrap import find_sandbox
+from farm.system.folders import cache_root
 from tests.store.faults import faulty_proxy
 from tests.support import alive, eventually
 
@@ -83,7 +83,7 @@ def test_s3_stops_for_a_minute(rig, recipe, blocker):
 
 def test_a_workers_disk_fills_up(rig, recipe, blocker):
     (work := cache_root() / "work").mkdir(parents=True, exist_ok=True)
-    small_disk = [sandbox.find().program, "--dev-bind", "/", "/", "--size", str(32 << 20), "--tmpfs", work]
+    small_disk = [find_sandbox().program, "--dev-bind", "/", "/", "--size", str(32 << 20), "--tmpfs", work]
     cramped = rig.worker("cramped", under=[*small_disk, "--die-with-parent"])
     (row,) = rig.submit(recipe)
     blocker.wait_for_compiler()

@@ -9,9 +9,9 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from farm.cluster import queue, workflows
-from farm.cluster.messages import COMPILING, Order, Task
+from farm.cluster.messages import COMPILING, BuildOrder, Task
 
-ORDER = Order("a.whl", "family", "recipe", "cu130", "2.11", ["sm90"], [], False, False, 60)
+ORDER = BuildOrder("a.whl", "family", "recipe", "cu130", "2.11", ["sm90"], [], False, False, 60)
 STEPS = ["survey"] * 8 + ["shard"] * 24 + ["build"] * 8
 
 

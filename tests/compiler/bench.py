@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.catalog import expand, load_recipe
-from farm.compiler import wrapper
 from farm.compiler.cache.local import ObjectCache
-from farm.compiler.flags import Rules
-from farm.compiler.jobs import Jobs, Tally
-from farm.compiler.schedule import Scheduler
+from farm.compiler.jobs import CompileJobs, CompileStats
+from farm.compiler.scheduler.schedule import Scheduler
+from farm.compiler.scheduler.slots import Slots
 from farm.compiler.script_environment import script_environment
-from farm.compiler.slots import Slots
 from farm.compiler.workspace import Workspace
-from farm.folders import work_folder
-from farm.toolchain import sandbox, tools
+from farm.compiler.wrapper import server
+from farm.compiler.wrapper.flags import FlagRules
+from farm.fetch import tools
+from farm.fetch.bubblewrap import find_sandbox
+from farm.system.folders import work_folder
 from tests.support import TINY
 
 
@@ -28,7 +29,7 @@ def tiny_build(**changes):
 @dataclass
 class Bench:
     root: Path
-    tally: Tally
+    stats: CompileStats
     env: dict
 
     @property
@@ -41,19 +42,21 @@ class Bench:
 
     def compile(self, tool, name, *flags):
         """Whether it was a "hit" or a "miss"."""
-        hits, process = self.tally.hits, self.start(tool, name, *flags)
+        hits, process = self.stats.hits, self.start(tool, name, *flags)
         errors = process.communicate()[1]
         assert process.returncode == 0, errors
-        return "hit" if self.tally.hits > hits else "miss"
+        return "hit" if self.stats.hits > hits else "miss"
 
 
 @contextmanager
-def bench(toolchain, build=None, jobs=None, watch=lambda progress: None, cached=True):
+def bench(toolchain, build=None, jobs=None, on_progress=lambda progress: None, cached=True):
     build = build or tiny_build()
     with work_folder() as root, (root / "log").open("wb", buffering=0) as log, closing(Slots(jobs)) as slots:
-        workspace, scheduler = Workspace(root, toolchain, sandbox.find()), Scheduler(slots, watch)
+        workspace, scheduler = Workspace(root, toolchain, find_sandbox()), Scheduler(slots, on_progress)
         workspace.create()
         shutil.copytree(TINY / "source", workspace.source)
-        runner = Jobs(build, workspace, scheduler, ObjectCache(tools.strace()) if cached else None, log)
-        with wrapper.answering(Rules(build, workspace), runner), scheduler.dispatching():
-            yield Bench(root, runner.tally, script_environment(build, workspace))
+        runner = CompileJobs(
+            build, workspace, scheduler, ObjectCache(tools.strace()) if cached else None, log
+        )
+        with server.answering(FlagRules(build, workspace), runner), scheduler.dispatching():
+            yield Bench(root, runner.stats, script_environment(build, workspace))

@@ -4,18 +4,18 @@ import subprocess
 import pytest
 
 from farm.combos import parse_archs
-from farm.compiler.arguments import unparse
-from farm.compiler.flags import Rules
-from farm.compiler.shim import with_response_files
 from farm.compiler.workspace import Workspace
-from farm.toolchain import tools
+from farm.compiler.wrapper.arguments import unparse
+from farm.compiler.wrapper.flags import FlagRules
+from farm.compiler.wrapper.shim import with_response_files
+from farm.fetch import tools
 from tests.compiler.bench import bench, tiny_build
 
 
 @pytest.fixture
 def rewrite(toolchain, tmp_path):
     def apply(tool, flags, archs="sm90"):
-        rules = Rules(tiny_build(archs=parse_archs(archs)), Workspace(tmp_path, toolchain))
+        rules = FlagRules(tiny_build(archs=parse_archs(archs)), Workspace(tmp_path, toolchain))
         return " ".join(unparse(rules.apply(tool, ["-c", "a.cpp", *flags], tmp_path).options))
 
     return apply

@@ -10,7 +10,8 @@ from dataclasses import replace
 import pytest
 
 from farm.compiler.cache import opening
-from farm.toolchain import conda, managed
+from farm.fetch import conda
+from farm.toolchain import managed
 from tests.compiler.bench import bench, tiny_build
 from tests.support import eventually
 

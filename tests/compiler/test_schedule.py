@@ -6,8 +6,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from farm.compiler import capacity, costs
-from farm.compiler.slots import Claim, Slots
+from farm.compiler.scheduler import capacity, costs
+from farm.compiler.scheduler.slots import Claim, Slots
 from tests.compiler.bench import bench, tiny_build
 from tests.support import eventually, running
 
@@ -79,7 +79,7 @@ def test_builds_share_the_slots_and_a_free_one_goes_to_the_build_with_fewest():
 def test_the_slots_of_a_killed_build_are_free():
     cores = len(os.sched_getaffinity(0))
     hold = (
-        "import time; from farm.compiler.slots import *\n"
+        "import time; from farm.compiler.scheduler.slots import *\n"
         f"print(len(Slots({cores}).admit([], [Claim(memory=0)] * {cores})), flush=True); time.sleep(600)"
     )
     with running([sys.executable, "-c", hold], stdout=-1) as other, closing(Slots(cores)) as slots:
@@ -95,11 +95,11 @@ def test_the_longest_file_starts_first_and_each_is_remembered(toolchain, objects
         costs.remember(tiny_build(), name, (seconds, 1000), cached=False)
     order, seen = {}, []
 
-    def watch(progress):
+    def on_progress(progress):
         seen.append(progress)
         order.update(dict.fromkeys(progress.running))
 
-    with closing(Slots(64)) as neighbour, bench(toolchain, jobs=1, watch=watch) as b:
+    with closing(Slots(64)) as neighbour, bench(toolchain, jobs=1, on_progress=on_progress) as b:
         neighbour.admit(claims(*[0] * 4096), [])  # so that all three are waiting when a slot comes free
         for name in ("short.c", "middle.c", "long.c"):
             (b.source / name).write_text("int f;\n")
@@ -139,7 +139,7 @@ def test_a_compiler_killed_as_the_kernel_kills_for_memory_is_retried(toolchain, 
         compiling = slow_file(b)
         eventually(cicc).send_signal(signal.SIGKILL)
         assert compiling.wait() == 0
-        assert (b.tally.retries, b.tally.misses) == (1, 1)
+        assert (b.stats.retries, b.stats.misses) == (1, 1)
         assert "trying again with more room" in (b.root / "log").read_text()
 
 
@@ -152,4 +152,4 @@ def test_a_compile_error_is_not_retried_and_ends_the_files_beside_it(toolchain, 
         (b.source / "bad.c").write_text("int f() { return missing; }\n")
         assert "missing" in b.start("gcc", "bad.c").communicate()[1]
         assert endless.wait() == 1
-        assert (b.tally.failure[0].name, b.tally.retries) == ("bad.c", 0)
+        assert (b.stats.failure[0].name, b.stats.retries) == ("bad.c", 0)

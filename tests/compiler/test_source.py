@@ -8,7 +8,7 @@ import pytest
 from farm.catalog import expand, load_recipe
 from farm.compiler import source
 from farm.errors import FarmError
-from farm.toolchain import archive
+from farm.fetch import archive
 from tests import support
 from tests.support import copy_tiny, edit
 

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from farm import process
 from farm.catalog import expand, load_recipe
 from farm.errors import FarmError
+from farm.fetch.bubblewrap import find_sandbox
 from farm.gate import contents, trial
 from farm.gate.finish import finish, pack
-from farm.gate.inspection import Flaw
+from farm.gate.inspection import CheckFailed
 from farm.gate.verify import verify
-from farm.toolchain import managed, sandbox
+from farm.system import process
+from farm.toolchain import managed
 from tests.store.wheels import make_wheel
 from tests.support import TINY, edit, wheelfarm, wheelfarm_json
 
@@ -193,8 +194,8 @@ def test_finishing_renames_the_data_folder_and_clears_build_paths(tree, tmp_path
 def test_gpu_checks_that_fail_or_only_skip_are_no_evidence(tree, tmp_path, body, expected):
     (check := tmp_path / "test_x.py").write_text(f"import pytest, torch, tiny\ndef test_x():\n    {body}\n")
     environment = managed.environment(expand(load_recipe(TINY))[0].combination, ["pytest"])
-    with pytest.raises(Flaw, match=expected):
-        trial.gpu_checks(environment, tree, [check], 0, sandbox.find())
+    with pytest.raises(CheckFailed, match=expected):
+        trial.gpu_checks(environment, tree, [check], 0, find_sandbox())
 
 
 def test_without_a_gpu_there_is_no_gpu_evidence(tiny_wheel, monkeypatch):

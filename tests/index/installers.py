@@ -11,9 +11,9 @@ import httpx
 from bs4 import BeautifulSoup
 from uv import find_uv_bin
 
-from farm import process
-from farm.folders import file_digest
-from farm.toolchain import conda
+from farm.fetch import conda
+from farm.hashing import file_digest
+from farm.system import process
 from tests.store.wheels import make_wheel
 
 CP311 = "cp311-cp311-manylinux_2_17_x86_64"

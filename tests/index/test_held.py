@@ -2,12 +2,12 @@
 
 import httpx
 
-from farm.store import Finding, Proof, open_store
+from farm.store import CheckResult, Proof, open_store
 from index_server import running
 from tests.store.wheels import PROOF, make_wheel
 from tests.support import eventually, wheelfarm
 
-FAILED = Proof(findings=(Finding(check="gpu", passed=False, detail="The GPU checks fail."),))
+FAILED = Proof(findings=(CheckResult(check="gpu", passed=False, detail="The GPU checks fail."),))
 
 
 def test_a_held_wheel_is_listed_once_it_passes_or_the_rule_is_lifted(tmp_path, quick_polls):

@@ -10,7 +10,7 @@ from farm.combos.data import DATA
 from farm.store import open_store
 from farm.store.copying import mirror
 from index_server import export, pip_command, running
-from index_server.app import Settings
+from index_server.app import ServerSettings
 from index_server.snippets import INSTALLERS
 from tests.index.installers import CP311, Files, User, environment_with, write_other_indexes
 from tests.store.faults import in_background
@@ -103,7 +103,7 @@ def test_each_snippet_works_with_a_token_and_s3_and_brings_the_right_torch(
     user, bucket = new_user(pip), open_store(f"s3://{BUCKET}/installers")
     user.start_project()
     mirror(farm, bucket)
-    with running(bucket, "127.0.0.1", 0, settings=Settings(token="sesame"), recipes=[]) as url:
+    with running(bucket, "127.0.0.1", 0, settings=ServerSettings(token="sesame"), recipes=[]) as url:
         user.follow(picker(url, installer, cuda="12.8"), auth=("", "sesame"))
     assert [user.version(each) for each in ("apex", "demo_kernels", "torch")] == [
         CU128,

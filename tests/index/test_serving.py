@@ -16,7 +16,7 @@ from pypi_simple import PyPISimple
 from farm.errors import BadInput, FarmError
 from farm.store import open_store
 from index_server import front, running, serve, simple, watcher
-from index_server.app import Settings
+from index_server.app import ServerSettings
 from tests.index.sample import JSON, SM80, SM90, eventually, file_url, filename, page_url
 from tests.store.servers import nginx
 from tests.store.wheels import make_wheel
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("quick_polls")
 @contextmanager
 def client_of(store, **settings):
     with (
-        running(store, "127.0.0.1", 0, settings=Settings(**settings), recipes=[]) as url,
+        running(store, "127.0.0.1", 0, settings=ServerSettings(**settings), recipes=[]) as url,
         httpx.Client(base_url=url, timeout=120, trust_env=False) as client,
     ):
         yield client
@@ -133,7 +133,7 @@ def test_a_token_guards_every_route_but_health(sample):
 @pytest.mark.parametrize("settings", [{"token": " "}, {"url": "example.org"}, {"url": "https://a/'b"}])
 def test_settings_that_would_mislead_are_refused(settings):
     with pytest.raises(BadInput):
-        Settings(**settings)
+        ServerSettings(**settings)
 
 
 @pytest.mark.parametrize("strips_prefix", [True, False])

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from farm.errors import BadInput
-from farm.folders import file_digest
-from farm.store import Conflict, Finding, Proof, layout, open_store
+from farm.hashing import file_digest
+from farm.store import CheckResult, Conflict, Proof, layout, open_store
 from farm.store.audit import audit
 from farm.store.inspection import MAX_METADATA_BYTES
 from tests.store.wheels import ORIGIN, PROOF, make_wheel, pad
@@ -146,7 +146,9 @@ def test_a_gigabyte_is_published_and_read_back_in_bounded_memory(location, tmp_p
 def test_later_events_change_the_listing_but_not_the_record(store, location, tmp_path):
     wheel = make_wheel(tmp_path)
     record, _ = store.publish(wheel, evidence="import-tested")
-    store.add_gpu_evidence(wheel.name, "T4", Proof(findings=(Finding(check="gpu", passed=False, detail=""),)))
+    store.add_gpu_evidence(
+        wheel.name, "T4", Proof(findings=(CheckResult(check="gpu", passed=False, detail=""),))
+    )
     assert listed(location)[wheel.name].evidence == "import-tested"
     store.add_gpu_evidence(wheel.name, "H100", PROOF)
     store.yank(wheel.name, " wrong\r\n answers ")

@@ -170,7 +170,7 @@ def test_the_bytes_stored_are_those_that_the_gate_saw(store, tmp_path, monkeypat
     def pass_and_then_swap_the_file(path, *_, **__):
         seen.append(path.read_bytes())
         make_wheel(tmp_path, content="# never verified")
-        return verify_module.Verdict(PROOF, ())
+        return verify_module.GateResult(PROOF, ())
 
     monkeypatch.setattr(verify_module, "verify", pass_and_then_swap_the_file)
     assert CliRunner().invoke(app, ["publish", str(wheel), "--store", store.location]).exit_code == 0

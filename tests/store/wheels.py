@@ -5,10 +5,10 @@ import hashlib
 import zipfile
 from pathlib import Path
 
-from farm.store import Effort, Finding, Origin, Proof
+from farm.store import CheckResult, Effort, Origin, Proof
 
 CP312 = "cp312-cp312-manylinux_2_28_x86_64"
-PROOF = Proof(findings=(Finding(check="architectures", passed=True, detail="sm90a"),), archs=("sm90a",))
+PROOF = Proof(findings=(CheckResult(check="architectures", passed=True, detail="sm90a"),), archs=("sm90a",))
 ORIGIN = Origin(
     source="demo 1.0",
     source_digest="5" * 64,

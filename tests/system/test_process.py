@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from farm import process
-from farm.toolchain import sandbox
+from farm.fetch.bubblewrap import find_sandbox
+from farm.system import process
 from tests.support import alive, eventually, running
 
 # A child leaves the session and the process group, and loses its parent.
@@ -38,9 +38,10 @@ def test_a_daemon_ends_with_its_command(tmp_path):
 def test_a_daemon_ends_with_wheelfarm(tmp_path, monkeypatch, mode, ending):
     monkeypatch.setenv("WHEELFARM_SANDBOX", mode)
     code = (
-        "import sys, pathlib; from farm.toolchain import sandbox; here = pathlib.Path(sys.argv[1])\n"
+        "import sys, pathlib; from farm.fetch.bubblewrap import find_sandbox\n"
+        "here = pathlib.Path(sys.argv[1])\n"
         "command = ['setsid', 'sh', '-c', sys.argv[2] + '; sleep 600']\n"
-        "sandbox.find().run(['sh', '-c', '\"$@\" & sleep 600', 'sh', *command], here, [here], env={})"
+        "find_sandbox().run(['sh', '-c', '\"$@\" & sleep 600', 'sh', *command], here, [here], env={})"
     )
     with running([sys.executable, "-c", code, tmp_path, DAEMON], preexec_fn=obey_ctrl_c) as wheelfarm:
         eventually(lambda: daemons(tmp_path))
@@ -60,6 +61,6 @@ def test_the_status_signal_and_environment_are_the_commands_own():
 def test_a_recipes_variables_reach_nothing_outside_the_sandbox(tmp_path):
     """With these, every program that starts writes a file. Inside, the folder does not exist."""
     env = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(tmp_path / "loaded")}
-    finished = sandbox.find(required=True).run(["/usr/bin/env"], tmp_path.parents[-1], env=env)
+    finished = find_sandbox(required=True).run(["/usr/bin/env"], tmp_path.parents[-1], env=env)
     assert "LD_DEBUG=files" in finished.output
     assert list(tmp_path.iterdir()) == []

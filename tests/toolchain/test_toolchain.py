@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farm import process
 from farm.errors import FarmError
-from farm.folders import made_once, work_folder
-from farm.toolchain import conda, network
+from farm.fetch import conda, network
+from farm.system import process
+from farm.system.folders import made_once, work_folder
 from tests.support import TINY, running, wheelfarm
 
 
@@ -65,7 +65,10 @@ def test_many_at_once_make_a_folder_once_and_a_half_made_one_is_made_again(tmp_p
 
 
 def test_a_killed_builds_folder_is_removed_and_a_live_ones_is_not(home):
-    hold = "import time, farm.folders as f\nwith f.work_folder() as w: print(w, flush=True); time.sleep(600)"
+    hold = (
+        "import time; from farm.system.folders import work_folder\n"
+        "with work_folder() as folder: print(folder, flush=True); time.sleep(600)"
+    )
     with running([sys.executable, "-c", hold], stdout=-1) as other:
         theirs = home / other.stdout.readline().strip()
         with work_folder():

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from farm.combos import FALLBACK
-from farm.folders import cache_root
 from farm.store import open_store
+from farm.system.folders import cache_root
 from farm.toolchain import managed
 from tests.support import (
     TINY,

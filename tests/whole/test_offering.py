@@ -8,7 +8,7 @@ from packaging.version import Version
 
 import index_server
 from farm.combos import Arch
-from farm.combos.claims import Claims
+from farm.combos.wheel_info import WheelInfo
 from farm.store import open_store
 from tests.client.helpers import H100
 from tests.support import build, copy_plain, edit, wheelfarm, wheelfarm_json
@@ -38,7 +38,7 @@ def test_code_for_one_exact_gpu_is_offered_to_no_other(tmp_path, target, runs_on
 
 
 def test_a_foreign_name_keeps_the_suffix():
-    claims = Claims.of(Version("1.0+cu130.sm90asm100a.sm120"))
+    claims = WheelInfo.of(Version("1.0+cu130.sm90asm100a.sm120"))
     assert (len(claims.archs), claims.exact) == (3, (Arch.parse("sm90"), Arch.parse("sm100")))
 
 

@@ -14,11 +14,12 @@ import pytest
 
 from farm.combos import FALLBACK, Minor, Runtime
 from farm.errors import FarmError
-from farm.folders import digest
+from farm.fetch import conda
 from farm.gate import contents
 from farm.gate.finish import pack
+from farm.hashing import digest
 from farm.store import open_store
-from farm.toolchain import conda, managed, old_cuda
+from farm.toolchain import managed, old_cuda
 from tests.support import TINY, WHEELFARM, build, copy_tiny, edit, running, served, wheelfarm
 
 HIP = TINY.with_name("hip")

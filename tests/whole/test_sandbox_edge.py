@@ -10,7 +10,8 @@ import pytest
 from farm.catalog import expand, load_recipe
 from farm.compiler import source
 from farm.errors import FarmError
-from farm.folders import cache_root, file_digest
+from farm.hashing import file_digest
+from farm.system.folders import cache_root
 from tests.store.wheels import make_wheel
 from tests.support import build, commit, copy_plain, edit, git, served, wheelfarm
 

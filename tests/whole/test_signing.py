@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 import index_server
+from farm.fetch.bubblewrap import find_sandbox
 from farm.store import open_store
-from farm.toolchain import sandbox
 from tests.client.helpers import H100
 from tests.store.wheels import make_wheel
 from tests.support import build, copy_plain, edit, served, wheelfarm
@@ -86,7 +86,7 @@ def test_a_key_is_used_only_where_it_can_be_hidden(tmp_path, keys):
 def test_a_key_among_the_systems_files_is_hidden_from_a_host_toolchain(monkeypatch):
     """Any readable file of /etc stands for it, since a test may not write there."""
     monkeypatch.setenv("WHEELFARM_SIGNING_KEY", "/etc/group")
-    box = sandbox.find(on_host=True)
+    box = find_sandbox(on_host=True)
     assert "root" in box.run(["/bin/cat", "/etc/passwd"], Path("/"), env={}).output
     assert "root" not in box.run(["/bin/cat", "/etc/group"], Path("/"), env={}).output
 

@@ -15,7 +15,7 @@ from in_toto_attestation.v1 import statement_pb2
 from in_toto_attestation.v1.statement import Statement
 
 import index_server
-from farm.folders import file_digest
+from farm.hashing import file_digest
 from farm.store import open_store
 from tests.support import PLAIN, build, copy_plain, edit, wheelfarm, wheelfarm_json
 

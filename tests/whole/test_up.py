@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from farm.combos import FALLBACK
-from farm.toolchain import managed, network
+from farm.fetch import network
+from farm.toolchain import managed
 from tests.support import ROOT, TINY, running, wheelfarm
 
 UV = [sys.executable, "-m", "uv"]

@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 from pydantic import TypeAdapter
 
 from farm.compiler.cache.inputs import Inputs
-from farm.folders import digest
+from farm.hashing import digest
 
 MAX_BYTES = 1024**3
 _INPUTS = TypeAdapter(Inputs)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from farm.compiler.cache.trace import Uncacheable
 from farm.compiler.workspace import FIXED_ROOT, HEADERS, Workspace
-from farm.folders import cache_root, digest
+from farm.hashing import digest
 from farm.system import boundary
+from farm.system.folders import cache_root
 
 ABSENT, _FOLDER, _SPECIAL = "absent", "folder", "special"
 Inputs = dict[str, str]

@@ -15,8 +15,8 @@ from farm.compiler.cache import location
 from farm.compiler.cache.entry import CacheEntry, unpack_if
 from farm.compiler.cache.inputs import Inputs
 from farm.compiler.cache.shared import SharedCache
-from farm.folders import cache_root
 from farm.system import boundary
+from farm.system.folders import cache_root
 
 # ccache's files, which wheelfarm 0.1 kept here. They are never used, and being the oldest are evicted first.
 _OF_CCACHE = ("?/?/*", "imported/*/*")

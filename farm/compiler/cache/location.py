@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from farm.errors import BadInput
-from farm.folders import cache_root
+from farm.system.folders import cache_root
 
 _DEFAULT_SIZE = "20GB"
 

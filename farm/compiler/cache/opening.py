@@ -7,12 +7,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from farm import process
 from farm.compiler.cache import location, trace
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.cache.shared import SharedCache
 from farm.errors import FarmError
-from farm.toolchain import sandbox, tools
+from farm.fetch import tools
+from farm.fetch.bubblewrap import find_sandbox
+from farm.system import process, sandbox
 
 
 def object_cache(
@@ -23,7 +24,7 @@ def object_cache(
     untrusted: bool = False,
 ) -> ObjectCache | None:
     location.max_bytes()  # a mistyped size is to fail before the compile, not after
-    strace = _working_strace(on_host, sandbox.find(on_host=on_host))
+    strace = _working_strace(on_host, find_sandbox(on_host=on_host))
     if isinstance(strace, str):
         warn(f"no object cache, since {strace}")
         return None

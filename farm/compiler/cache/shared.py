@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from farm.catalog import Build
-from farm.compiler import costs
 from farm.compiler.cache.entry import CacheEntry, unpack_if
 from farm.compiler.cache.inputs import Inputs
+from farm.compiler.scheduler import costs
 from farm.store import layout
 from farm.store.objects import Objects
 

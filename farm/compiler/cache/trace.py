@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from farm import process
+from farm.system import process
 
 _OPTIONS = (
     "--follow-forks",

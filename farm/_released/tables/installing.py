@@ -1,0 +1,35 @@
+"""Wheels, machines and their fit; planning; `install`; what the index offers."""
+
+MODULES = {
+    "farm.client.advice": "farm.install.advice",
+    "farm.client.building": "farm.install.building",
+    "farm.client.choice": "farm.install.resolver",
+    "farm.client.index": "farm.install.index",
+    "farm.client.install": "farm.install.steps",
+    "farm.client.installer": "farm.install.installer",
+    "farm.client.report": "farm.install.report",
+    "farm.client.shelf": "farm.install.finder",
+    "farm.client.wants": "farm.install.request",
+    "farm.combos.claims": "farm.combos.wheel_info",
+    "index_server.library": "index_server.contents",
+}
+
+NAMES = {
+    "farm.cli.installing:Builder": "farm.cli.installing:LocalBuilder",
+    "farm.cli.installing:Session": "farm.cli.installing:InstallSession",
+    "farm.client.advice:serves": "farm.doctor.torches:serves",
+    "farm.client.advice:suitable_torch": "farm.doctor.torches:suitable_torch",
+    "farm.client.choice:Choice": "farm.install.resolver:WheelSet",
+    "farm.client.index:Offer": "farm.install.index:Candidate",
+    "farm.client.shelf:Shelf": "farm.install.finder:WheelFinder",
+    "farm.client.wants:Want": "farm.install.request:InstallRequest",
+    "farm.client.wants:read_wants": "farm.install.request:read_requests",
+    "farm.combos.claims:Claims": "farm.combos.wheel_info:WheelInfo",
+    "farm.combos.fit:Misfit": "farm.combos.fit:Mismatch",
+    "farm.combos.fit:misfits": "farm.combos.fit:mismatches",
+    "farm.combos.fit:python_misfits": "farm.combos.fit:python_mismatches",
+    "farm.combos.fit:runtime_misfits": "farm.combos.fit:runtime_mismatches",
+    "index_server.choice:Choice": "index_server.choice:PickerChoice",
+    "index_server.library:Library": "index_server.contents:IndexContents",
+    "index_server.library:Wheel": "index_server.contents:ListedWheel",
+}

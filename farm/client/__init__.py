@@ -1,1 +1,0 @@
-"""The user's side: probe a machine, diagnose it, and install the wheels that fit it."""

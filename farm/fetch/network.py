@@ -1,0 +1,124 @@
+"""The user's index, mirror, proxy and certificate settings, in the form each downloader reads."""
+
+import configparser
+import os
+import re
+import sys
+from pathlib import Path
+
+import requests
+import yaml
+
+from farm.errors import BadInput
+from farm.fetch.limited_http import limited_session
+from farm.inputs import read_bytes, read_text
+from farm.system import process
+
+MAX_SETTINGS_BYTES = 256 * 1024
+
+_PROXIES = [
+    name for base in ("http", "https", "all", "no") for name in (f"{base}_proxy", f"{base}_proxy".upper())
+]
+_FOLDERS = (
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_CONFIG_DIRS",
+    "NETRC",
+    "SSH_AUTH_SOCK",
+    "RATTLER_AUTH_FILE",
+)
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_CLIENT_CERT", "GIT_SSL_CAINFO")
+# uv's other variables would change what is installed, or where.
+_UV = (
+    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER"),
+    *("UV_HTTP_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_CACHE_DIR", "UV_CONFIG_FILE", "UV_OFFLINE"),
+)
+
+
+def pip_settings() -> dict[str, str]:
+    """What `pip install` would read from its files and variables."""
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        # As pip does, pass over a file that is missing or that this user may not read.
+        for file in _pip_files():
+            if os.access(file, os.R_OK) and not file.is_dir():
+                parser.read_string(read_text(file, MAX_SETTINGS_BYTES, "settings"), str(file))
+    except configparser.Error as error:
+        raise BadInput(f"Cannot read pip's configuration: {error}") from None
+    pairs = [
+        pair for name in ("global", "install") if parser.has_section(name) for pair in parser.items(name)
+    ]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {name.lower().replace("_", "-"): value for name, value in pairs if value}
+
+
+def _pip_files() -> list[Path]:
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    system = [Path(folder) / "pip" for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
+    user = [Path.home() / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "pip"]
+    files = [folder / "pip.conf" for folder in (*system, Path("/etc"), *user, Path(sys.prefix))]
+    return files + ([Path(chosen)] if chosen else [])
+
+
+def package_indexes() -> tuple[str | None, list[str]]:
+    """The index that replaces PyPI, if any, and the extra ones."""
+    pip, get = pip_settings(), os.environ.get
+    main = get("UV_DEFAULT_INDEX") or get("UV_INDEX_URL") or pip.get("index-url")
+    return main, (get("UV_EXTRA_INDEX_URL") or pip.get("extra-index-url", "")).split()
+
+
+def conda_channel() -> str:
+    """conda-forge, or the mirror of it that the user has chosen."""
+    if chosen := os.environ.get("WHEELFARM_CONDA_CHANNEL"):
+        return chosen
+    settings = _condarc()
+    custom = settings.get("custom_channels")
+    base = custom.get("conda-forge") if isinstance(custom, dict) else None
+    base = base or os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
+    return f"{str(base).rstrip('/')}/conda-forge" if base else "conda-forge"
+
+
+def _condarc() -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for file in (Path("/etc/conda/.condarc"), Path.home() / ".condarc", Path(os.environ.get("CONDARC", ""))):
+        content = read_bytes(file, MAX_SETTINGS_BYTES, "settings") if file.is_file() else b""
+        try:
+            settings |= yaml.safe_load(content) or {}
+        except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
+            raise BadInput(f"Cannot read {file}: {error}") from None
+    return settings
+
+
+def download_environment() -> dict[str, str]:
+    """An environment for uv, git and rattler: everything about the network, and nothing else."""
+    uv = [name for name in os.environ if name.startswith(_UV)]
+    env = process.clean_environment(keep=[*_PROXIES, *_FOLDERS, *_CERTIFICATES, *uv])
+    pip, (main, extra) = pip_settings(), package_indexes()
+    translated = {
+        "UV_SYSTEM_CERTS": "1",
+        "UV_DEFAULT_INDEX": main,
+        "UV_EXTRA_INDEX_URL": " ".join(extra),
+        "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip: every index is searched for the pinned version
+        "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
+        "SSL_CERT_FILE": pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": pip.get("client-cert"),
+        "https_proxy": None if "HTTPS_PROXY" in env else pip.get("proxy"),
+        "http_proxy": None if "HTTP_PROXY" in env else pip.get("proxy"),
+    }
+    return {name: value for name, value in translated.items() if value} | env
+
+
+def session() -> requests.Session:
+    """For our own downloads. requests itself reads the proxy variables and `.netrc`."""
+    made, pip = limited_session(https_retries=3), pip_settings()
+    made.verify = pip.get("cert") or os.environ.get("SSL_CERT_FILE") or True
+    made.cert = pip.get("client-cert")
+    if proxy := pip.get("proxy"):
+        made.proxies = {"http": proxy, "https": proxy}
+    return made
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
