@@ -20,7 +20,7 @@ from farm.compiler.scheduler import costs
 from farm.fetch import tools
 from farm.system import process
 from farm.toolchain import managed
-from farm.toolchain.provision import toolchain_for
+from farm.toolchain.kinds.choice import toolchain_for
 
 # From cold, the wheel for the fallback combination is made of another torch's objects.
 MATRIX = [
@@ -76,7 +76,8 @@ def main() -> None:
     if given.folder and given.folder.exists():
         parser.error(f"{given.folder} exists already.")
     for combination in MATRIX:
-        toolchain_for(build_of(given.recipe, combination)), managed.environment(combination)
+        toolchain_for(build_of(given.recipe, combination)).prepare()
+        managed.environment(combination)
     tools.strace(), tools.cuobjdump()
     with tempfile.TemporaryDirectory() as scratch:
         (from_warm if given.warm else from_cold)(given.recipe, Path(given.folder or scratch).absolute())

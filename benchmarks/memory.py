@@ -18,7 +18,7 @@ from farm.compiler.scheduler import capacity
 from farm.compiler.workspace import Workspace
 from farm.fetch.bubblewrap import find_sandbox
 from farm.system.folders import work_folder
-from farm.toolchain.provision import toolchain_for
+from farm.toolchain.kinds.choice import toolchain_for
 
 CAP, JOBS = 10 * 1000**3, 8
 FILES = [f"flash_{kind}_causal_sm80.cu" for kind in ("fwd_hdim64_bf16", "bwd_hdim64_fp16", "bwd_hdim64_bf16")]
@@ -45,7 +45,7 @@ def read(group: Path, *names: str) -> str:
 
 def main() -> None:
     build, occupancy = build_of("flash-attn"), Occupancy()
-    toolchain = toolchain_for(build)
+    toolchain = toolchain_for(build).build_environment
     with (
         tempfile.TemporaryDirectory() as scratch,
         capped() as group,

@@ -13,7 +13,7 @@ import psutil
 from farm.catalog import Build, Selection, expand, find_recipe
 from farm.combos import FALLBACK, Combination
 from farm.compiler import source
-from farm.compiler.scheduler.schedule import Progress
+from farm.toolchain.compilation import Progress
 
 
 def build_of(recipe: str, c: Combination = FALLBACK) -> Build:

@@ -1,10 +1,12 @@
-"""The steps of one build, in order. `build` runs them in its own process, and a farm's workers in theirs."""
+"""The steps of one build, in order. `build` runs them in its own process, and a farm's workers in theirs.
+
+`make_wheel` is the place to start reading.
+"""
 
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from farm.catalog import Build
@@ -12,12 +14,11 @@ from farm.compiler import source
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.cache.opening import object_cache
 from farm.compiler.cache.shared import SharedCache
-from farm.compiler.driver import OnProgress, compile_files, compile_wheel
+from farm.compiler.driver import compile_files
 from farm.compiler.jobs import CompileStats
+from farm.compiler.task import CompileWheel
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError, Refused, SourceError
-from farm.fetch import tools
-from farm.fetch.bubblewrap import find_sandbox
 from farm.gate.attest import BuildProvenance
 from farm.gate.companions import retag_companions
 from farm.gate.finish import finish
@@ -29,28 +30,70 @@ from farm.store.objects import Damaged
 from farm.store.record import now
 from farm.system import signing
 from farm.system.folders import cache_root, new_log, work_folder
-from farm.toolchain import container, managed
-from farm.toolchain.provision import VerifyEnvironment, toolchain_for
+from farm.toolchain.compilation import Compiled, OnProgress
+from farm.toolchain.kinds.choice import toolchain_for
+from farm.toolchain.kinds.interface import Toolchain
 
 
 @dataclass(frozen=True)
 class BuildSettings:
     jobs: int | None = None
+    """How many compilers run at once. By default, as many as there are free cores."""
     use_cache: bool = True
     on_step: Callable[[str], None] = lambda step: None
     on_progress: OnProgress = lambda progress: None
     shared: SharedCache | None = None
+    """The store's object cache, which is used beside this machine's."""
     untrusted: bool = False
-    """Then a sandbox is a must, and the objects go into a cache that no other build reads."""
+    """Then a sandbox is required, and the objects go into a cache that no trusted build reads."""
 
     def objects(self, build: Build) -> ObjectCache | None:
         if not self.use_cache:
             return None
-        return object_cache(bool(build.host), self.on_step, self.shared, untrusted=self.untrusted)
+        on_host = toolchain_for(build).uses_host_programs
+        return object_cache(on_host, self.on_step, self.shared, untrusted=self.untrusted)
+
+
+def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -> Record:
+    """Compile, verify and publish a wheel, unless the store has it."""
+    if build.refusal:
+        raise Refused(build.refusal)
+    toolchain = toolchain_for(build)
+    _require_isolation(toolchain, settings)
+    if record := store.record(build.filename):
+        return record
+    toolchain.check(untrusted=settings.untrusted, shares_cache=settings.shared is not None)
+    store.journal.require_whole()  # a damaged store is to refuse before the compile, not after
+    start = _Start.of(build)
+
+    with work_folder() as work_dir:
+        settings.on_step("fetching the source")
+        build_dir = _fetch_source(build, work_dir, settings)
+        companions = retag_companions(build, work_dir)
+
+        settings.on_step("providing the toolchain")
+        toolchain.prepare()
+
+        settings.on_step("compiling")
+        task = CompileWheel(build, build_dir, settings.objects(build), settings.jobs)
+        compiled = toolchain.compile(task, log, settings.on_progress)
+
+        settings.on_step("verifying")
+        wheel = finish(compiled.wheel, build, build_dir / "src", work_dir, companions)
+        result = verify(wheel, build.recipe, toolchain.verify_environment())
+
+        settings.on_step("publishing")
+        try:
+            record, _ = publish(wheel, result, store, _provenance(build, start, compiled, settings), log)
+        except Conflict:
+            # The same build may have finished elsewhere first. Then its wheel is as good as ours.
+            if not (record := store.record(build.filename)):
+                raise
+        return record
 
 
 def build_wheel(build: Build, store: Store, settings: BuildSettings) -> Record:
-    """Build, prove and publish, unless the store has the wheel. A failure is recorded there too."""
+    """`make_wheel` with a log of its own. A failure is recorded in the store, and its log is kept."""
     log = new_log(build.filename)
     try:
         record = make_wheel(build, store, settings, log)
@@ -67,98 +110,84 @@ def build_wheel(build: Build, store: Store, settings: BuildSettings) -> Record:
     return record
 
 
-def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -> Record:
-    if build.refusal:
-        raise Refused(build.refusal)
-    _require_confined(build, settings)
-    if record := store.record(build.filename):
-        return record
-    store.journal.require_whole()  # a damaged store is to refuse before the compile, not after
-    if not (build.host or build.image):
-        managed.require_compilers(build.combination)
-    began, started = time.monotonic(), now()
-    digests = {"source_digest": build.source_digest, "recipe_digest": build.recipe_digest}
-    if build.image and (settings.untrusted or settings.shared):
-        raise Refused("--untrusted and --shared-cache do not go with --toolchain container.")
-    engine = container.find_engine() if build.image else None
-    with work_folder() as ours:
-        theirs = _fetch(build, ours, settings)
-        companions = retag_companions(build, ours)
-        if engine:
-            compile_it, confined_by = partial(container.compile_wheel, engine, build, theirs), "container"
-        else:
-            workspace = _workspace(build, theirs, settings)
-            compile_it, confined_by = partial(compile_wheel, build, workspace), workspace.sandbox.verdict
-        if build.combination.runtime.kind == "cuda":
-            tools.cuobjdump(host=bool(build.host))  # the gate needs it: fail before the compile, not after
-
-        settings.on_step("compiling")
-        compiled = compile_it(
-            log, objects=settings.objects(build), jobs=settings.jobs, on_progress=settings.on_progress
-        )
-
-        settings.on_step("proving")
-        wheel = finish(compiled.wheel, build, theirs / "src", ours, companions)
-        verdict = verify(wheel, build.recipe, VerifyEnvironment.of(build))
-
-        settings.on_step("publishing")
-        origin = Origin(
-            source=source.describe(build.release.source),
-            toolchain=compiled.toolchain,
-            sandbox=confined_by,
-            effort=compiled.effort.model_copy(update={"wall_seconds": round(time.monotonic() - began, 1)}),
-            **digests,
-        )
-        making = BuildProvenance(build, origin, compiled.parts, started, is_signed=not settings.untrusted)
-        try:
-            return publish(wheel, verdict, store, making, log)[0]
-        except Conflict:
-            if winner := store.record(build.filename):  # the same build, finished elsewhere first
-                return winner
-            raise
-
-
 def compile_share(build: Build, files: Iterable[str], settings: BuildSettings, log: Path) -> CompileStats:
-    """Put these files' objects into the cache. Given none, list all files and whether it has them."""
-    _require_confined(build, settings)
-    with work_folder() as ours:
-        workspace = _workspace(build, _fetch(build, ours, settings), settings)
+    """Put these files' objects into the cache. Given none, list all files and whether the cache has them."""
+    toolchain = toolchain_for(build)
+    _require_isolation(toolchain, settings)
+    with work_folder() as work_dir:
+        settings.on_step("fetching the source")
+        build_dir = _fetch_source(build, work_dir, settings)
+
+        settings.on_step("providing the toolchain")
+        workspace = Workspace(build_dir, toolchain.build_environment, toolchain.sandbox())
+
         settings.on_step("compiling")
-        objects, jobs, on_progress = settings.objects(build), settings.jobs, settings.on_progress
         return compile_files(
-            build, workspace, log, frozenset(files), objects=objects, jobs=jobs, on_progress=on_progress
+            build,
+            workspace,
+            log,
+            frozenset(files),
+            objects=settings.objects(build),
+            jobs=settings.jobs,
+            on_progress=settings.on_progress,
         )
 
 
 def check_on_gpu(build: Build, store: Store) -> None:
     """Add GPU evidence to a published wheel."""
-    with work_folder() as folder:
-        fetch_wheels(store, build.filenames, folder)
-        verdict = verify(folder / build.filename, build.recipe, VerifyEnvironment.of(build), gpu=True)
-        if not record_gpu_run(folder / build.filename, verdict, store):
-            raise SourceError(f"The GPU checks were not reached:\n{verdict.complaint}")
+    with work_folder() as work_dir:
+        fetch_wheels(store, build.filenames, work_dir)
+        wheel = work_dir / build.filename
+        result = verify(wheel, build.recipe, toolchain_for(build).verify_environment(), gpu=True)
+        if not record_gpu_run(wheel, result, store):
+            raise SourceError(
+                f"The GPU checks did not run, since an earlier check failed:\n{result.complaint}"
+            )
 
 
-def _require_confined(build: Build, settings: BuildSettings) -> None:
-    """Before any file that the recipe names is read."""
+def _require_isolation(toolchain: Toolchain, settings: BuildSettings) -> None:
+    """Refuse a build that could reach what it must not. No file that the recipe names has been read yet."""
+    recipe, release = toolchain.build.recipe, toolchain.build.release
     if settings.untrusted:
-        find_sandbox(on_host=bool(build.host), required=True)
-        source.require_self_contained(build.recipe)
+        toolchain.sandbox(required=True)
+        source.require_self_contained(recipe)
     if signing.signer():
-        find_sandbox(on_host=bool(build.host))  # with a key, it refuses to go without a sandbox
-        local_source = build.recipe.folder / (build.release.source.path or ".")
-        for folder in (build.recipe.folder, local_source, cache_root()):
+        toolchain.sandbox()  # with a key, it refuses to go without a sandbox
+        local_source = recipe.folder / (release.source.path or ".")
+        for folder in (recipe.folder, local_source, cache_root()):
             signing.require_key_outside(folder)
 
 
-def _fetch(build: Build, ours: Path, settings: BuildSettings) -> Path:
-    """The only folder that upstream's script can see."""
-    settings.on_step("fetching the source")
-    (theirs := ours / "build").mkdir()
-    source.prepare(build, theirs / "src", untrusted=settings.untrusted)
-    return theirs
+def _fetch_source(build: Build, work_dir: Path, settings: BuildSettings) -> Path:
+    """Returns the build's folder. Upstream's script sees that, and nothing else of `work_dir`."""
+    build_dir = work_dir / "build"
+    build_dir.mkdir()
+    source.prepare(build, build_dir / "src", untrusted=settings.untrusted)
+    return build_dir
 
 
-def _workspace(build: Build, folder: Path, settings: BuildSettings) -> Workspace:
-    settings.on_step("providing the toolchain")
-    return Workspace(folder, toolchain_for(build), find_sandbox(on_host=bool(build.host)))
+@dataclass(frozen=True)
+class _Start:
+    """Taken before the compile: a recipe that is edited meanwhile must make the wheel stale."""
+
+    time: str
+    clock: float
+    source_digest: str
+    recipe_digest: str
+
+    @classmethod
+    def of(cls, build: Build) -> "_Start":
+        return cls(now(), time.monotonic(), build.source_digest, build.recipe_digest)
+
+
+def _provenance(build: Build, start: _Start, compiled: Compiled, settings: BuildSettings) -> BuildProvenance:
+    wall_seconds = round(time.monotonic() - start.clock, 1)
+    origin = Origin(
+        source=source.describe(build.release.source),
+        source_digest=start.source_digest,
+        recipe_digest=start.recipe_digest,
+        toolchain=compiled.toolchain,
+        sandbox=compiled.sandbox,
+        effort=compiled.effort.model_copy(update={"wall_seconds": wall_seconds}),
+    )
+    return BuildProvenance(build, origin, compiled.parts, start.time, is_signed=not settings.untrusted)

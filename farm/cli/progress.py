@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from farm.compiler.scheduler.schedule import Progress
+from farm.toolchain.compilation import Progress
 from farm.units import duration
 
 

@@ -15,11 +15,11 @@ from farm.cluster.messages import MAX_REASON, BuildFailure, Task
 from farm.cluster.orders import build_of
 from farm.compiler.cache.shared import SharedCache
 from farm.compiler.driver import KernelCompileError
-from farm.compiler.failure import read_log
 from farm.compiler.scheduler import costs, shards
-from farm.compiler.scheduler.schedule import Progress
 from farm.errors import BadInput, FarmError, SourceError
 from farm.store import Store, Unavailable, board, open_store
+from farm.system.logs import read_log
+from farm.toolchain.compilation import Progress
 from farm.units import duration
 
 Trouble = Literal["faulty", "store", "disk", "other"]

@@ -4,18 +4,15 @@ import errno
 import os
 import shutil
 import time
-from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from farm.catalog import Build
 from farm.compiler.backend import run_backend
 from farm.compiler.cache.local import ObjectCache
-from farm.compiler.failure import first_error, read_log
 from farm.compiler.jobs import CompileJobs, CompileStats
 from farm.compiler.scheduler import costs
-from farm.compiler.scheduler.schedule import Progress, Scheduler
+from farm.compiler.scheduler.schedule import Scheduler
 from farm.compiler.scheduler.slots import Slots
 from farm.compiler.workspace import Workspace
 from farm.compiler.wrapper import server
@@ -23,23 +20,16 @@ from farm.compiler.wrapper.flags import FlagRules
 from farm.errors import FarmError, SourceError
 from farm.store.proof import Effort
 from farm.system import process
-from farm.toolchain.parts import Part, parts_of
+from farm.system.logs import first_error, read_log
+from farm.toolchain.compilation import Compiled, OnProgress
+from farm.toolchain.parts import parts_of
 from farm.units import size
 
-OnProgress = Callable[[Progress], None]
-_NEARLY_FULL = 500 * 10**6
+_NEARLY_FULL_BYTES = 500 * 10**6
 
 
 class KernelCompileError(SourceError):
     """A file that is free of torch does not compile, so no wheel that shares it can be built."""
-
-
-@dataclass(frozen=True)
-class Compiled:
-    wheel: Path
-    effort: Effort
-    toolchain: dict[str, str]
-    parts: list[Part]
 
 
 def compile_wheel(
@@ -64,7 +54,10 @@ def compile_wheel(
         wall_seconds=round(time.monotonic() - began, 1),
         peak_memory=stats.peak_memory,
     )
-    return Compiled(wheel, effort, workspace.toolchain.describe(), parts_of(workspace.toolchain))
+    environment = workspace.toolchain
+    return Compiled(
+        wheel, effort, environment.describe(), parts_of(environment), workspace.sandbox.description
+    )
 
 
 def compile_files(
@@ -93,40 +86,44 @@ def _run(
     on_progress: OnProgress,
     only: frozenset[str] | None,
 ) -> tuple[Path | None, CompileStats]:
-    scripts, shared = list[process.Finished](), objects and objects.shared
+    """With `only`, all other files get empty objects."""
+    shared = objects.shared if objects else None
     if shared:
         costs.learn(build, shared.measured(build))
     workspace.create()
+    script_runs: list[process.Finished] = []
     with log.open("ab", buffering=0) as output, closing(Slots(jobs)) as slots:
         scheduler = Scheduler(slots, on_progress)
-        runner = CompileJobs(build, workspace, scheduler, objects, output, only)
-        with server.answering(FlagRules(build, workspace), runner), scheduler.dispatching():
-            wheel = run_backend(build, workspace, output, scripts.append)
-    stats = runner.stats
+        compile_jobs = CompileJobs(build, workspace, scheduler, objects, output, only)
+        with server.answering(FlagRules(build, workspace), compile_jobs), scheduler.dispatching():
+            wheel = run_backend(build, workspace, output, script_runs.append)
+    stats = compile_jobs.stats
+    # The script has failed too, but the cause is on our side, such as the store or the disk.
     if stats.internal_error:
         raise stats.internal_error
     if shared:
         shared.add_measured(build, stats.compiled)
+    # The cache grows by compiles, and by downloads from the store.
     if objects and (stats.misses or shared):
         objects.hold_to_limit()
-    stats.cpu_seconds += sum(script.cpu_seconds for script in scripts)
+    stats.cpu_seconds += sum(run.cpu_seconds for run in script_runs)
     return wheel, stats
 
 
 def _failure(stats: CompileStats, workspace: Workspace, log: Path) -> FarmError:
-    fault = _fault(stats, workspace, log)
-    # On a full disk a compiler may not even manage to say so.
-    if (free := shutil.disk_usage(workspace.root).free) < _NEARLY_FULL:
-        return FarmError(f"{fault}\n{os.strerror(errno.ENOSPC)} may be the cause: {size(free)} are free.")
-    return fault
+    error = _source_error(stats, workspace, log)
+    # On a full disk a compiler may not even manage to say so. A farm retries what is no SourceError.
+    free = shutil.disk_usage(workspace.root).free
+    if free < _NEARLY_FULL_BYTES:
+        return FarmError(f"{error}\n{os.strerror(errno.ENOSPC)} may be the cause: {size(free)} are free.")
+    return error
 
 
-def _fault(stats: CompileStats, workspace: Workspace, log: Path) -> SourceError:
+def _source_error(stats: CompileStats, workspace: Workspace, log: Path) -> SourceError:
     if stats.failure:
-        call, output = stats.failure
-        return (KernelCompileError if call.torch_free else SourceError)(
-            f"{call.name} failed:\n{first_error(output)}"
-        )
+        command, output = stats.failure
+        message = f"{command.name} failed:\n{first_error(output)}"
+        return KernelCompileError(message) if command.torch_free else SourceError(message)
     message = f"The build script failed:\n{first_error(read_log(log))}"
     if workspace.sandbox.program and workspace.sandbox.on_host:
         message += "\nIts sandbox hides home folders. Name any that it needs in WHEELFARM_SANDBOX_PATHS."

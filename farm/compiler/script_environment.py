@@ -10,18 +10,22 @@ from farm.compiler.workspace import Workspace
 _ALL_FILES = "512"
 # In place of the flags that built this Python, which name its folders.
 _OPTIMISED = "-O2 -DNDEBUG -fno-strict-overflow"
+# `-s` strips the libraries.
 _LINK = "g++ -shared -pthread -s"
 
 
 def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
     toolchain, root = workspace.toolchain, workspace.root
     python = toolchain.environment.variables
-    path = [root / "bin", python["PATH"], *([toolchain.packages / "bin"] if toolchain.packages else [])]
+    path = [root / "bin", python["PATH"]]
+    if toolchain.packages:
+        path.append(toolchain.packages / "bin")
+    # A later key wins. So a recipe can replace the optimisation flags, and not the compilers or the targets.
     return {
         **python,
         "CFLAGS": _OPTIMISED,
         "CXXFLAGS": _OPTIMISED,
-        **_recipes_own(build, workspace),
+        **_recipe_variables(build, workspace),
         **_targets(build, str(root / "cuda")),
         "PATH": os.pathsep.join(map(str, path)),
         "TMPDIR": str(root / "tmp"),
@@ -55,7 +59,8 @@ def _targets(build: Build, home: str) -> dict[str, str]:
     }
 
 
-def _recipes_own(build: Build, workspace: Workspace) -> dict[str, str]:
+def _recipe_variables(build: Build, workspace: Workspace) -> dict[str, str]:
+    """The release's `env`, with its placeholders filled in. Other braces stay, as a script may need them."""
     values = {
         "cuda_home": workspace.root / "cuda",
         "rocm_home": workspace.root / "cuda",

@@ -16,6 +16,7 @@ from farm.system.folders import cache_root, made_once
 
 
 def describe(source: Source) -> str:
+    """Such as `pypi:flash-attn`, for messages and for the wheel's record."""
     kind = next(kind for kind in ("pypi", "url", "git", "path") if getattr(source, kind))
     return network.without_credentials(f"{kind}:{getattr(source, kind)}")
 
@@ -64,11 +65,9 @@ def prepare(build: Build, destination: Path, *, untrusted: bool = False) -> None
 
 def _archive(source: Source) -> Path:
     sha256 = source.sha256 or ""
-    return (
-        download.from_index(source.pypi, sha256)
-        if source.pypi
-        else download.from_url(source.url or "", sha256)
-    )
+    if source.pypi:
+        return download.from_index(source.pypi, sha256)
+    return download.from_url(source.url or "", sha256)
 
 
 def _git(arguments: list[str], doing: str, cwd: Path | None = None, *, untrusted: bool = False) -> str:

@@ -22,16 +22,17 @@ from farm.system import boundary, process
 from farm.system.sandbox import NONE, Sandbox
 from farm.toolchain.base import BuildEnvironment
 
-_HERE = Path(__file__).parent
-HEADERS = _HERE / "headers"
+_PACKAGE = Path(__file__).parent
+HEADERS = _PACKAGE / "headers"
 # nvcc puts a hash of the source's absolute path into names, so the folder must have one name everywhere.
 FIXED_ROOT = "/wheelfarm"
 # What __DATE__ and __TIME__ stand for: 1980, as in the wheel's zip.
 _FIXED_TIME = {"SOURCE_DATE_EPOCH": "315532800"}
+# Each name under which a script may call gcc, and the tool that the wrapper takes it for.
 _GCC_NAMES = {"gcc": "cc", "cc": "cc", "g++": "cxx", "c++": "cxx"}
 _BINUTILS = ("ar", "ranlib", "ld", "nm", "objcopy", "strip")
 # Those that come with the recipe's packages are newer than the compiler's, and must not be linked against.
-_COMPILERS_OWN = ("libstdc++", "libgcc", "libgomp")
+_COMPILER_LIBRARIES = ("libstdc++", "libgcc", "libgomp")
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,13 @@ class Workspace:
     root: Path
     toolchain: BuildEnvironment
     confinement: Sandbox = NONE
+    """The machine's sandbox, before this build's folders are added to it."""
 
     @cached_property
     def sandbox(self) -> Sandbox:
         """It shows this folder, the toolchain, and what the wrapper needs of wheelfarm."""
-        ours = [_HERE, Path(sys.base_prefix), process.own_program("ninja")]
-        return self.confinement.showing([self.root, *self.toolchain.folders, *ours])
+        for_wrapper = [_PACKAGE, Path(sys.base_prefix), process.own_program("ninja")]
+        return self.confinement.showing([self.root, *self.toolchain.folders, *for_wrapper])
 
     @property
     def source(self) -> Path:
@@ -60,7 +62,7 @@ class Workspace:
         return "hipcc" if self.toolchain.compilers.is_rocm else "nvcc"
 
     @cached_property
-    def _links(self) -> dict[str, Path]:
+    def _python_links(self) -> dict[str, Path]:
         facts = self.toolchain.environment.facts
         site = {"site": facts.site} if facts.site else {}
         return {**site, "python": facts.include, "prefix": facts.base_prefix / "include"}
@@ -68,28 +70,32 @@ class Workspace:
     def create(self) -> None:
         for folder in ("bin", "cuda/bin", "tmp", "objects", "dist"):
             (self.root / folder).mkdir(parents=True)
-        compilers = self.toolchain.compilers
-        links = {**self._links, "headers": HEADERS, "bin/ninja": process.own_program("ninja")}
-        if compilers.gcc_root:
-            links["gcc"] = compilers.gcc_root
-            links |= {f"bin/{name}": Path(str(compilers.cc).removesuffix("gcc") + name) for name in _BINUTILS}
-        for name, target in links.items():
-            (self.root / name).symlink_to(target)
+        self._create_links()
         for name, tool in {**_GCC_NAMES, self.device_tool: self.device_tool}.items():
-            command = shlex.join(
-                [
-                    os.path.realpath(sys.executable),
-                    "-IS",
-                    str(_HERE / "wrapper" / "shim.py"),
-                    str(self.root),
-                    tool,
-                ]
-            )
-            (self.root / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-            (self.root / "bin" / name).chmod(0o755)
+            self._create_wrapper(name, tool)
         self._create_toolkit()
 
+    def _create_links(self) -> None:
+        compilers = self.toolchain.compilers
+        links = {**self._python_links, "headers": HEADERS, "bin/ninja": process.own_program("ninja")}
+        if compilers.gcc_root:
+            links["gcc"] = compilers.gcc_root
+            # conda's are called x86_64-conda-linux-gnu-ar and so on, and scripts call plain `ar`.
+            prefix = str(compilers.cc).removesuffix("gcc")
+            links |= {f"bin/{name}": Path(prefix + name) for name in _BINUTILS}
+        for name, target in links.items():
+            (self.root / name).symlink_to(target)
+
+    def _create_wrapper(self, name: str, tool: str) -> None:
+        # The real Python, since the sandbox does not show wheelfarm's virtual environment.
+        python, shim = os.path.realpath(sys.executable), _PACKAGE / "wrapper" / "shim.py"
+        command = shlex.join([python, "-IS", str(shim), str(self.root), tool])
+        script = self.root / "bin" / name
+        script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        script.chmod(0o755)
+
     def _create_toolkit(self) -> None:
+        """Scripts expect CUDA, cuDNN and the like in one folder, laid out as NVIDIA's installer does."""
         toolkit, home, packages = self.toolchain.compilers.cuda, self.root / "cuda", self.toolchain.packages
         (home / "bin" / self.device_tool).symlink_to(self.root / "bin" / self.device_tool)
         added = [*packages.glob("targets/*"), packages] if packages else []
@@ -99,20 +105,19 @@ class Workspace:
         (home / "lib").symlink_to("lib64")
         if self.toolchain.compilers.is_rocm:  # its parts lie beside these, and scripts ask hipconfig
             for path in (*toolkit.iterdir(), toolkit / "bin" / "hipconfig"):
-                if not (link := home / path.relative_to(toolkit)).exists():
+                link = home / path.relative_to(toolkit)
+                if not link.exists():
                     link.symlink_to(path)
 
     def relative(self, path: Path) -> str:
-        """A path as the compiler is given it."""
+        """A path as the compiler is given it: from the root, and through a link where one leads there."""
         path = Path(os.path.normpath(path))
         if path.is_relative_to(self.root):
             return str(path.relative_to(self.root))
-        toolkit = (
-            {}
-            if self.toolchain.compilers.is_rocm
-            else {"cuda/include": self.toolchain.compilers.cuda / "include"}
-        )
-        for name, target in (self._links | toolkit).items():
+        links = dict(self._python_links)
+        if not self.toolchain.compilers.is_rocm:
+            links["cuda/include"] = self.toolchain.compilers.cuda / "include"
+        for name, target in links.items():
             # Under a system Python, the prefix's subfolders belong to other packages.
             if path == target or (name != "prefix" and path.is_relative_to(target)):
                 return str(name / path.relative_to(target))
@@ -123,50 +128,52 @@ class Workspace:
         return path.exists() and self.sandbox.shows(boundary.real_path(path))
 
     def program(self, tool: str) -> Path:
+        """The real compiler behind a name of the wrapper."""
         compilers = self.toolchain.compilers
         return {"cc": compilers.cc, "cxx": compilers.cxx}.get(tool, compilers.nvcc)
 
     def compiler(self, tool: str) -> list[str]:
-        """How a compile starts. gcc is reached by way of the link, and so names its own headers that way."""
+        """The first words of a compile's command."""
         if tool == "hipcc":
             return [str(self.program(tool))]
-        gcc, flags = self.program("cc" if tool == "cc" else "cxx"), []
-        if root := self.toolchain.compilers.gcc_root:
-            gcc, flags = (
-                "gcc" / gcc.relative_to(root),
-                ["-no-canonical-prefixes", "-fno-canonical-system-headers"],
-            )
+        gcc, gcc_flags = self.program("cc" if tool == "cc" else "cxx"), []
+        if gcc_root := self.toolchain.compilers.gcc_root:
+            # Run through the link, and told not to resolve it, gcc names its headers by relative paths.
+            gcc = "gcc" / gcc.relative_to(gcc_root)
+            gcc_flags = ["-no-canonical-prefixes", "-fno-canonical-system-headers"]
         if tool == "nvcc":
-            return [str(self.program(tool)), "-ccbin", str(gcc), *(f"-Xcompiler={flag}" for flag in flags)]
-        return [str(gcc), *flags]
+            return [
+                str(self.program(tool)),
+                "-ccbin",
+                str(gcc),
+                *(f"-Xcompiler={flag}" for flag in gcc_flags),
+            ]
+        return [str(gcc), *gcc_flags]
 
     def is_pythons(self, relative: str) -> bool:
-        return relative.partition("/")[0] in self._links
+        """Whether a path lies among Python's headers or packages."""
+        return relative.partition("/")[0] in self._python_links
 
     def cuda_includes(self) -> list[CompilerOption]:
         """nvcc adds these itself, but by their absolute paths."""
-        folders = (
-            []
-            if self.toolchain.compilers.is_rocm
-            else [CompilerOption("-I", "cuda/include"), CompilerOption("-isystem", "cuda/include/cccl")]
-        )
-        return [option for option in folders if (self.root / str(option.value)).exists()]
+        if self.toolchain.compilers.is_rocm:
+            return []
+        options = [CompilerOption("-I", "cuda/include"), CompilerOption("-isystem", "cuda/include/cccl")]
+        return [option for option in options if (self.root / str(option.value)).exists()]
 
     def library_includes(self, having: str = "") -> list[CompilerOption]:
-        """The headers of cuBLAS and the like that came with torch, if the toolkit lacks them."""
+        """The headers of cuBLAS and the like that came with torch.
+
+        With `having`, only the folders that hold that header, and none if the toolkit has it.
+        """
         if having and (self.root / "cuda/include" / having).exists():
             return []
-        folders = sorted(self.root.glob("site/nvidia/*/include"))
-        return [
-            CompilerOption("-isystem", self.relative(folder))
-            for folder in folders
-            if (folder / having).exists()
-        ]
+        folders = [folder for folder in self.root.glob("site/nvidia/*/include") if (folder / having).exists()]
+        return [CompilerOption("-isystem", self.relative(folder)) for folder in sorted(folders)]
 
     def compiler_environment(self) -> dict[str, str]:
         compilers = self.toolchain.compilers
-        kept = [] if self.toolchain.kind == "managed" else ["LD_LIBRARY_PATH"]
-        env = process.clean_environment(compilers.cxx.parent, compilers.nvcc.parent, keep=kept)
+        env = process.clean_environment(compilers.cxx.parent, compilers.nvcc.parent, keep=compilers.inherited)
         return env | compilers.variables | _FIXED_TIME | {"TMPDIR": str(self.root / "tmp")}
 
 
@@ -176,6 +183,8 @@ def _overlay(view: Path, base: Path, added: list[Path]) -> None:
         view.symlink_to(base)
         return
     view.mkdir()
-    for path in (path for folder in (base, *added) for path in folder.glob("*")):
-        if not (view / path.name).is_symlink() and not path.name.startswith(_COMPILERS_OWN):
-            (view / path.name).symlink_to(path)
+    for folder in (base, *added):
+        for path in folder.glob("*"):
+            link = view / path.name
+            if not link.is_symlink() and not path.name.startswith(_COMPILER_LIBRARIES):
+                link.symlink_to(path)

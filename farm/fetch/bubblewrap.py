@@ -20,12 +20,12 @@ def find_sandbox(*, on_host: bool = False, required: bool = False) -> Sandbox:
     key = signing.key_file()
     if key and not found.program:
         raise Refused(
-            f"A build script could read the signing key, since the sandbox is {found.verdict}.\n"
+            f"A build script could read the signing key, since the sandbox is {found.description}.\n"
             "Install bubblewrap and allow it user namespaces, or build without the key."
         )
     if not found.program and (required or mode == "required"):
         raise Refused(
-            f"This needs a sandbox, and there is {found.verdict}.\n"
+            f"This needs a sandbox, and there is {found.description}.\n"
             "Install bubblewrap, and allow it user namespaces."
         )
     found = replace(found, secrets=(key,) if key else ())

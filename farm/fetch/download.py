@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 MAX_BYTES = 2 * 1024**3
-_PATIENCE = 60
+_TIMEOUT_SECONDS = 60
 
 
 class Unreachable(FarmError):
@@ -36,11 +36,12 @@ def listing(project: str) -> "list[DistributionPackage]":
 
     main, extra = network.package_indexes()
     files, problems = [], []
-    for index in (main or PYPI_SIMPLE_ENDPOINT, *filter(lambda url: url.startswith("http"), extra)):
+    # pip also takes folders as indexes, and those have no simple API.
+    indexes = [main or PYPI_SIMPLE_ENDPOINT, *(url for url in extra if url.startswith("http"))]
+    for index in indexes:
         try:
-            files += (
-                PyPISimple(index, session=network.session()).get_project_page(project, _PATIENCE).packages
-            )
+            client = PyPISimple(index, session=network.session())
+            files += client.get_project_page(project, _TIMEOUT_SECONDS).packages
         except (NoSuchProjectError, UnsupportedRepoVersionError, OSError, ValueError) as error:
             problems.append(network.without_credentials(str(error))[:1000])
         except OverLimit as error:
@@ -89,7 +90,7 @@ def from_url(url: str, sha256: str) -> Path:
 def _save(url: str, path: Path) -> str:
     checksum = hashlib.sha256()
     headers = {"Accept-Encoding": "identity"}
-    with network.session().get(url, stream=True, timeout=_PATIENCE, headers=headers) as response:
+    with network.session().get(url, stream=True, timeout=_TIMEOUT_SECONDS, headers=headers) as response:
         response.raise_for_status()
         with path.open("wb") as file:
             for chunk in response.iter_content(1 << 20):

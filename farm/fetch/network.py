@@ -16,9 +16,10 @@ from farm.system import process
 
 MAX_SETTINGS_BYTES = 256 * 1024
 
-_PROXIES = [
-    name for base in ("http", "https", "all", "no") for name in (f"{base}_proxy", f"{base}_proxy".upper())
-]
+_PROXIES = (
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+)
 _FOLDERS = (
     "XDG_CACHE_HOME",
     "XDG_CONFIG_HOME",
@@ -45,10 +46,14 @@ def pip_settings() -> dict[str, str]:
                 parser.read_string(read_text(file, MAX_SETTINGS_BYTES, "settings"), str(file))
     except configparser.Error as error:
         raise BadInput(f"Cannot read pip's configuration: {error}") from None
-    pairs = [
-        pair for name in ("global", "install") if parser.has_section(name) for pair in parser.items(name)
+    # A later setting wins: [install] over [global], and a variable over both.
+    pairs: list[tuple[str, str]] = []
+    for section in ("global", "install"):
+        if parser.has_section(section):
+            pairs += parser.items(section)
+    pairs += [
+        (name.removeprefix("PIP_"), value) for name, value in os.environ.items() if name.startswith("PIP_")
     ]
-    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
     return {name.lower().replace("_", "-"): value for name, value in pairs if value}
 
 
@@ -64,9 +69,10 @@ def _pip_files() -> list[Path]:
 
 def package_indexes() -> tuple[str | None, list[str]]:
     """The index that replaces PyPI, if any, and the extra ones."""
-    pip, get = pip_settings(), os.environ.get
-    main = get("UV_DEFAULT_INDEX") or get("UV_INDEX_URL") or pip.get("index-url")
-    return main, (get("UV_EXTRA_INDEX_URL") or pip.get("extra-index-url", "")).split()
+    pip = pip_settings()
+    main = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or pip.get("index-url")
+    extra = os.environ.get("UV_EXTRA_INDEX_URL") or pip.get("extra-index-url", "")
+    return main, extra.split()
 
 
 def conda_channel() -> str:
@@ -107,6 +113,7 @@ def download_environment() -> dict[str, str]:
         "https_proxy": None if "HTTPS_PROXY" in env else pip.get("proxy"),
         "http_proxy": None if "HTTP_PROXY" in env else pip.get("proxy"),
     }
+    # A variable that the user has set wins over what was translated from pip's settings.
     return {name: value for name, value in translated.items() if value} | env
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from farm.fetch import conda
 
-_OFFLINE_PATIENCE = 60
+# A machine that builds with its own toolchain may be offline, and must not wait for ever to learn that.
+_OFFLINE_TIMEOUT = 60
 
 
 @cache
@@ -17,15 +18,15 @@ def cuobjdump(*, host: bool = False) -> Path:
     if host and (own := shutil.which(f"{home}/bin/cuobjdump") or shutil.which("cuobjdump")):
         return Path(own)
     specs = ["cuda-version=13.0", "cuda-cuobjdump", "cuda-nvdisasm"]
-    return conda.prefix(specs, timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "cuobjdump"
+    return conda.prefix(specs, timeout=_OFFLINE_TIMEOUT if host else None) / "bin" / "cuobjdump"
 
 
 def strace(*, host: bool = False) -> Path:
-    return conda.prefix(["strace"], timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "strace"
+    return conda.prefix(["strace"], timeout=_OFFLINE_TIMEOUT if host else None) / "bin" / "strace"
 
 
 def bubblewrap(*, host: bool = False) -> Path:
-    return conda.prefix(["bubblewrap"], timeout=_OFFLINE_PATIENCE if host else None) / "bin" / "bwrap"
+    return conda.prefix(["bubblewrap"], timeout=_OFFLINE_TIMEOUT if host else None) / "bin" / "bwrap"
 
 
 def driver_stub() -> Path:

@@ -40,7 +40,7 @@ def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     lock = folder.parent / ".locks" / folder.name
     lock.mkdir(parents=True, exist_ok=True)
     with locked(lock):
-        if not whole.exists():
+        if not whole.exists():  # another process may have made it while we waited
             remove_tree(folder)
             folder.mkdir()
             try:
@@ -58,6 +58,7 @@ def work_folder() -> Iterator[Path]:
     parent = cache_root() / "work"
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
+        # Or another process could sweep the new folder away before it is locked.
         with locked(parent):
             _sweep(parent)
             folder = Path(tempfile.mkdtemp(dir=parent))

@@ -75,9 +75,9 @@ def find_python(given: str | None) -> Path:
     if not given:
         return active_python()
     path = Path(given.strip()).expanduser()
-    spellings = [given.strip(), path, path / "bin" / "python", f"python{given.strip()}"]
-    if found := next(filter(None, (shutil.which(str(each)) for each in spellings)), None):
-        return Path(found).absolute()
+    for spelling in (given.strip(), path, path / "bin" / "python", f"python{given.strip()}"):
+        if found := shutil.which(str(spelling)):
+            return Path(found).absolute()
     raise BadInput(f"{given!r} is not a Python. Give an interpreter's path or an environment's folder.")
 
 
@@ -95,7 +95,7 @@ def probe(
 
 
 def survey(python: Path, modules: Sequence[str] = ()) -> Interpreter:
-    """What can be told without importing anything, with each package's binaries. It takes a blink."""
+    """What can be told without importing anything, with each package's binaries. It is quick."""
     return _ask(python, {"find": list(modules), "deep": False}, None, _TIME_LIMIT)
 
 
@@ -110,6 +110,7 @@ def examine(
     """Import torch, then each module of `load`, by name or from a file. Each gets `timeout` seconds."""
     modules = [(name, path and str(path)) for name, path in (load or {}).items()]
     request = {"find": ["pip"], "deep": True, "load": modules, "timeout": timeout}
+    # A module that fails beside others is tried again alone. torch and the GPU driver get a turn each.
     return _ask(python, request, env, timeout * (2 * len(modules) + 2) + _TIME_LIMIT, confine)
 
 
@@ -138,6 +139,7 @@ def _ask(
 
 
 def _interpreter(python: Path, answer: Any, finished: process.Finished, timeout: int) -> Interpreter:
+    # The script names each step before it takes it, so the last one named is the one that it died in.
     if answer["step"] != "done":
         status = -signal.SIGALRM if finished.timed_out else finished.status
         answer["ends"][answer["step"]] = {"status": status, "output": finished.tail(2)}
@@ -160,7 +162,9 @@ def _failure(end: dict[str, Any], timeout: int) -> ImportFailure:
     status = end["status"]
     if status == -signal.SIGALRM:
         return ImportFailure(kind="hang", detail=f"{timeout} s")
-    how = (signal.strsignal(-status) or f"signal {-status}") if status < 0 else f"exit status {status}"
+    how = f"exit status {status}"
+    if status < 0:
+        how = signal.strsignal(-status) or f"signal {-status}"
     return ImportFailure(kind="crash", detail=" ".join([how, *end.get("output", "").split()])[:400])
 
 

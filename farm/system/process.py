@@ -22,7 +22,7 @@ Command = Sequence[str | Path]
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 # A program can print without end. Only this much of its output is kept, from the end.
 _MAX_OUTPUT_BYTES = 16 * 1024**2
-_HARMLESS = ("HOME", "USER", "LOGNAME", "TMPDIR")
+_ALWAYS_KEPT = ("HOME", "USER", "LOGNAME", "TMPDIR")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Finished:
 
 def clean_environment(*path: Path, keep: Sequence[str] = ()) -> dict[str, str]:
     """An environment with none of the user's compiler settings or credentials."""
-    kept = {name: os.environ[name] for name in (*_HARMLESS, *keep) if name in os.environ}
+    kept = {name: os.environ[name] for name in (*_ALWAYS_KEPT, *keep) if name in os.environ}
     return kept | {"PATH": os.pathsep.join([*map(str, path), "/usr/bin", "/bin"]), "LC_ALL": "C.UTF-8"}
 
 

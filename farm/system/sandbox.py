@@ -9,21 +9,25 @@ from typing import Any
 
 from farm.system import process
 
+# All that is shown of the system with a managed toolchain.
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "sys")
 _OF_ETC = ("alternatives", "ld.so.cache", "passwd", "group", "nsswitch.conf", "os-release")
 # A machine's own toolchain may reach anywhere, as under a module system, so there only these are hidden.
 _PRIVATE = ("home", "root", "tmp", "run", "var", "dev", "proc")
 _OF_A_PREFIX = ("bin", "include", "lib", "lib64", "libexec")
-_GPUS = ("nvidia*", "kfd", "dri", "dxg")
-_ALONE = ("--unshare-all", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
+_GPU_DEVICES = ("nvidia*", "kfd", "dri", "dxg")
+# New namespaces for users, processes and the network, and no privilege inside them.
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    verdict: str
+    description: str
     """`bubblewrap`, or why there is none. It goes into the wheel's record."""
     program: Path | None = None
+    """bubblewrap. Without it, commands run as they are."""
     on_host: bool = False
+    """Whether the machine's own toolchain builds, which needs to see more of the system."""
     readable: tuple[Path, ...] = field(default=(), repr=False)
     secrets: tuple[Path, ...] = field(default=(), repr=False)
     """Files that stay unreadable, even in a folder that is shown."""
@@ -81,7 +85,7 @@ class Sandbox:
         if not self.program:
             return command
         write, seen_as = list(write), seen_as or {}
-        words: list[str | Path] = [self.program, *_ALONE, "--tmpfs", "/tmp", *self._mounts.options]
+        words: list[str | Path] = [self.program, *_ISOLATION, "--tmpfs", "/tmp", *self._mounts.options]
         if measured:
             words.append("--as-pid-1")
         for path in write:
@@ -92,7 +96,7 @@ class Sandbox:
         for secret in self.secrets:
             for path in self._mounts.names_of(secret):
                 words += ["--ro-bind", os.devnull, path]
-        for pattern in _GPUS if gpus else ():
+        for pattern in _GPU_DEVICES if gpus else ():
             for device in Path("/dev").glob(pattern):
                 words += ["--dev-bind", device, device]
         for name, value in (env or {}).items():
@@ -146,7 +150,8 @@ def _read_only(on_host: bool, readable: tuple[Path, ...]) -> _Mounts:
     added: list[Path] = []
     for path in sorted(_narrowed(readable, home)):
         # A link inside what is shown cannot be mounted over; its target is shown under its own name.
-        if not any(map(path.is_relative_to, added if path.is_relative_to(home) else [*added, *system])):
+        shown = added if path.is_relative_to(home) else [*added, *system]
+        if not any(map(path.is_relative_to, shown)):
             added.append(path)
     return _Mounts(
         {path: path.resolve() for path in system}, hidden_home, {path: path.resolve() for path in added}
@@ -155,8 +160,9 @@ def _read_only(on_host: bool, readable: tuple[Path, ...]) -> _Mounts:
 
 def _narrowed(paths: Iterable[Path], home: Path) -> Iterator[Path]:
     """Where a program was installed straight into the home folder, only its parts are shown."""
-    for path in (spelling for each in paths for spelling in {each, each.resolve()}):
-        if (home / ".local").is_relative_to(path.resolve()):
-            yield from (path / part for part in _OF_A_PREFIX)
-        else:
-            yield path
+    for given in paths:
+        for path in {given, given.resolve()}:
+            if (home / ".local").is_relative_to(path.resolve()):
+                yield from (path / part for part in _OF_A_PREFIX)
+            else:
+                yield path

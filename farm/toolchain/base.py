@@ -1,4 +1,4 @@
-"""What a build is given, whoever provides it."""
+"""The compilers, Python and torch that a build is given, whichever toolchain provides them."""
 
 import re
 from dataclasses import dataclass
@@ -24,25 +24,31 @@ class Compilers:
     is_rocm: bool = False
 
     @property
+    def inherited(self) -> list[str]:
+        """The user's variables that these compilers may need, as under a module system."""
+        return [] if self.gcc_root else ["LD_LIBRARY_PATH"]
+
+    @property
     def variables(self) -> dict[str, str]:
         # Where CUDA is installed too, hipcc may take itself for a front to nvcc.
         return {"HIP_PLATFORM": "amd"} if self.is_rocm else {}
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Exact versions, which stand for the compilers in the object cache's key."""
-        gcc = {"gcc": self._ask(self.cxx, "-dumpfullversion"), "target": self._ask(self.cxx, "-dumpmachine")}
-        patterns = (
-            {"hipcc": r"HIP version: *(\S+)", "clang": r"clang version (\S+)"}
-            if self.is_rocm
-            else {"nvcc": r", V(\S+)"}
-        )
-        answer, found = self._ask(self.nvcc, "--version"), {}
+        """Exact versions, for the wheel's record and the object cache's key."""
+        if self.is_rocm:
+            patterns = {"hipcc": r"HIP version: *(\S+)", "clang": r"clang version (\S+)"}
+        else:
+            patterns = {"nvcc": r", V(\S+)"}
+        answer, versions = self._ask(self.nvcc, "--version"), {}
         for name, pattern in patterns.items():
-            if not (version := re.search(pattern, answer)):
+            found = re.search(pattern, answer)
+            if not found:
                 raise FarmError(f"{self.nvcc} --version does not report the version of {name}.")
-            found[name] = version[1]
-        return found | gcc
+            versions[name] = found[1]
+        versions["gcc"] = self._ask(self.cxx, "-dumpfullversion")
+        versions["target"] = self._ask(self.cxx, "-dumpmachine")
+        return versions
 
     @property
     def runtime(self) -> Runtime:
@@ -58,6 +64,7 @@ class Compilers:
 @dataclass(frozen=True)
 class BuildEnvironment:
     kind: str
+    """The toolchain's name, for the wheel's record."""
     compilers: Compilers
     environment: PythonEnvironment
     packages: Path | None = None
@@ -65,11 +72,13 @@ class BuildEnvironment:
 
     @property
     def folders(self) -> list[Path]:
-        c = self.compilers
-        programs = [
-            spelling.parents[1] for each in (c.nvcc, c.cc, c.cxx) for spelling in (each, each.resolve())
-        ]
-        return [*programs, c.cuda, *self.environment.folders, *filter(None, [self.packages])]
+        """What the sandbox must show of it."""
+        compilers, folders = self.compilers, []
+        for program in (compilers.nvcc, compilers.cc, compilers.cxx):
+            # A compiler needs what lies beside its `bin`, and it may be a link to one elsewhere.
+            folders += [program.parents[1], program.resolve().parents[1]]
+        folders += [compilers.cuda, *self.environment.folders]
+        return [*folders, self.packages] if self.packages else folders
 
     def describe(self) -> dict[str, str]:
         machine = self.environment.facts.machine

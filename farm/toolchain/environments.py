@@ -14,6 +14,7 @@ from farm.system import boundary, process
 from farm.system.folders import cache_root, made_once
 from farm.system.probe import Interpreter, probe
 
+# Every build imports these, so their bytecode is worth keeping.
 _USED_BY_BUILDS = ("torch.utils.cpp_extension", "setuptools.build_meta", "setuptools.command.bdist_wheel")
 
 
@@ -26,9 +27,13 @@ class PythonEnvironment:
 
     @property
     def folders(self) -> list[Path]:
-        facts, libraries = self.facts, self.variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-        own = [facts.prefix, facts.base_prefix, *facts.search_path, *filter(None, [facts.site])]
-        return [*own, *(Path(each) for each in libraries if each.startswith("/"))]
+        """What the sandbox must show of it."""
+        facts = self.facts
+        folders = [facts.prefix, facts.base_prefix, *facts.search_path]
+        if facts.site:
+            folders.append(facts.site)
+        library_path = self.variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+        return [*folders, *(Path(folder) for folder in library_path if folder.startswith("/"))]
 
 
 def torch_environment(
@@ -40,11 +45,9 @@ def torch_environment(
     wanted = sorted({torch.requirement, numpy, *requirements})
 
     def install(folder: Path) -> None:
-        mirror = os.environ.get("WHEELFARM_TORCH_INDEX", "").rstrip("/")
-        _install(
-            folder, python, wanted, f"{mirror}/{torch.runtime}" if mirror and torch.index else torch.index
-        )
+        _install(folder, python, wanted, _index_of(torch))
         facts = _first_run(folder, python)
+        # A mirror or an extra index may hold another build under the same version.
         if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
             raise FarmError(
                 f"The index gave torch {facts.machine.torch} (CUDA {facts.machine.torch_cuda}) for "
@@ -61,6 +64,12 @@ def torch_environment(
     facts = Interpreter.model_validate_json((folder / "facts.json").read_text())
     facts = _with_known_folders(facts, folder, python)
     return PythonEnvironment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
+
+
+def _index_of(torch: TorchBuild) -> str | None:
+    """Nothing for the build that the default index has."""
+    mirror = os.environ.get("WHEELFARM_TORCH_INDEX", "").rstrip("/")
+    return f"{mirror}/{torch.runtime}" if mirror and torch.index else torch.index
 
 
 def _with_known_folders(facts: Interpreter, folder: Path, python: Minor) -> Interpreter:

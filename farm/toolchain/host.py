@@ -23,13 +23,14 @@ _NEEDED = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE")
 
 @cache
 def environment(python: Path | None) -> PythonEnvironment:
+    """It is the user's own, so it is probed outside the sandbox."""
     python = (python or active_python()).absolute()
     variables = process.clean_environment(python.parent, keep=_NEEDED)
     return PythonEnvironment(python, probe(python, variables), variables)
 
 
 def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True) -> BuildEnvironment:
-    """`kind` is the toolkit to look for where torch has no say."""
+    """`kind`, "cuda" or "rocm", is the toolkit to look for when the wheel does not link torch."""
     env = environment(python)
     runtime = _torchs_runtime(env) if links_torch else None
     compilers = host_compilers.find(runtime.kind if runtime else kind)
@@ -47,6 +48,7 @@ def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True)
 
 
 def describe(python: Path | None = None, kind: str = "cuda", links_torch: bool = True) -> Host:
+    """What a plan must know of this machine to name its wheels."""
     found = toolchain(python, kind, links_torch)
     return Host(found.environment.facts.machine, _gcc(found.compilers), python, found.compilers.runtime)
 
@@ -59,25 +61,29 @@ def require_compiler(compilers: Compilers, runtime: Runtime, wanted_by: str = "t
         )
 
 
-def require(env: PythonEnvironment, c: Combination, requirements: Iterable[str], links_torch: bool) -> None:
+def require(
+    env: PythonEnvironment, combination: Combination, requirements: Iterable[str], links_torch: bool
+) -> None:
     """Refuse unless the environment is that combination's, and has the packages."""
     machine = env.facts.machine
-    other_torch = links_torch and (_torchs_runtime(env), Minor.of(machine.torch or "")) != (
-        c.runtime,
-        c.torch,
-    )
-    if other_torch or Minor.of(machine.python) != c.python:
+    is_same = Minor.of(machine.python) == combination.python
+    if links_torch:
+        is_same &= _torchs_runtime(env) == combination.runtime
+        is_same &= Minor.of(machine.torch or "") == combination.torch
+    if not is_same:
         raise Refused(
             f"{env.python} is Python {machine.python} with torch {machine.torch} for {machine.runtime}, not "
-            f"Python {c.python} with torch {c.torch} for {c.runtime}.\n"
+            f"Python {combination.python} with torch {combination.torch} for {combination.runtime}.\n"
             f"Choose another with --python, {INSTEAD}."
         )
     installed = {canonicalize_name(name): found.version for name, found in env.facts.distributions.items()}
-    for wanted in map(Requirement, requirements):
-        version = installed.get(canonicalize_name(wanted.name))
-        applies = not wanted.marker or wanted.marker.evaluate({"python_version": str(c.python)})
-        if applies and not (version and wanted.specifier.contains(version, prereleases=True)):
-            raise Refused(f"{env.python} lacks {wanted}. Install it there, {INSTEAD}.")
+    for requirement in map(Requirement, requirements):
+        marker = requirement.marker
+        if marker and not marker.evaluate({"python_version": str(combination.python)}):
+            continue
+        version = installed.get(canonicalize_name(requirement.name))
+        if not version or not requirement.specifier.contains(version, prereleases=True):
+            raise Refused(f"{env.python} lacks {requirement}. Install it there, {INSTEAD}.")
 
 
 def _torchs_runtime(env: PythonEnvironment) -> Runtime:

@@ -34,22 +34,39 @@ def how_to_choose(kind: str, title: str | None = None) -> str:
 
 @cache
 def find(kind: str) -> Compilers:
-    toolkit = _TOOLKITS[kind]
-    chosen = next(filter(None, map(os.environ.get, toolkit.variables)), None)
-    path = f"{chosen}/bin" if chosen else os.pathsep.join([*os.get_exec_path(), f"{toolkit.usual_home}/bin"])
-    if not (found := shutil.which(toolkit.program, path=path)):
-        raise Refused(
-            f"There is no {toolkit.program} {f'in {path}' if chosen else 'on PATH'}. {how_to_choose(kind)}"
-        )
+    program = _device_compiler(kind)
     cc, cxx = shutil.which(os.environ.get("CC") or "gcc"), shutil.which(os.environ.get("CXX") or "g++")
     if not cc or not cxx:
         raise Refused(f"There is no gcc and g++ on PATH, or as CC and CXX. Install them, {INSTEAD}.")
-    program = Path(found).resolve()
-    homes = [program.parents[1], *program.parents[1].glob("targets/*"), Path(found).absolute().parents[1]]
-    # In an old ROCm, hipcc is a link into a folder that holds HIP alone.
-    homes = homes[::-1] if kind == "rocm" else homes
-    if not (home := next((home for home in homes if (home / "include" / toolkit.header).exists()), None)):
-        raise Refused(
-            f"{found} comes without {toolkit.header}. {how_to_choose(kind, f'whole {toolkit.title}')}"
-        )
-    return Compilers(program, Path(cc).absolute(), Path(cxx).absolute(), home, is_rocm=kind == "rocm")
+    home = _toolkit_home(kind, program)
+    return Compilers(
+        program.resolve(), Path(cc).absolute(), Path(cxx).absolute(), home, is_rocm=kind == "rocm"
+    )
+
+
+def _device_compiler(kind: str) -> Path:
+    """A toolkit that the user names is the only place to look, so that a wrong name is not passed over."""
+    toolkit = _TOOLKITS[kind]
+    chosen = next(filter(None, map(os.environ.get, toolkit.variables)), None)
+    if chosen:
+        folders, place = [f"{chosen}/bin"], f"in {chosen}/bin"
+    else:
+        folders, place = [*os.get_exec_path(), f"{toolkit.usual_home}/bin"], "on PATH"
+    found = shutil.which(toolkit.program, path=os.pathsep.join(folders))
+    if not found:
+        raise Refused(f"There is no {toolkit.program} {place}. {how_to_choose(kind)}")
+    return Path(found).absolute()
+
+
+def _toolkit_home(kind: str, program: Path) -> Path:
+    """The folder with the toolkit's headers. conda keeps them under `targets`."""
+    toolkit, real_home = _TOOLKITS[kind], program.resolve().parents[1]
+    homes = [real_home, *real_home.glob("targets/*"), program.parents[1]]
+    if kind == "rocm":  # in an old ROCm, hipcc is a link into a folder that holds HIP alone
+        homes.reverse()
+    for home in homes:
+        if (home / "include" / toolkit.header).exists():
+            return home
+    raise Refused(
+        f"{program} comes without {toolkit.header}. {how_to_choose(kind, f'whole {toolkit.title}')}"
+    )

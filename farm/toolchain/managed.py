@@ -1,4 +1,4 @@
-"""A toolchain that wheelfarm brings: nothing of the machine's own takes part."""
+"""Download the compilers, Python and torch of a combination. Nothing of the machine's own takes part."""
 
 import platform
 from collections.abc import Iterable
@@ -25,10 +25,10 @@ def toolchain(
 
 
 def require_compilers(combination: Combination) -> None:
-    """For a caller that would otherwise download much before it learns."""
+    """Refuse a combination that has no managed toolchain, before gigabytes are downloaded for it."""
     _torch(combination)
     if not combination.has_managed_toolchain:
-        raise _cannot_bring(combination.runtime.title)
+        raise _no_toolchain_for(combination.runtime.title)
 
 
 def environment(
@@ -36,7 +36,8 @@ def environment(
 ) -> PythonEnvironment:
     torch = _torch(combination)
     if stand_in and not torch.is_default:
-        if not (other := _stand_in(torch)):
+        other = _stand_in(torch)
+        if not other:
             raise Refused(
                 f"PyPI's torch {torch.torch} cannot stand in for its {torch.runtime} build: "
                 "their CUDA major or C++ ABI differs. Leave --stand-in-torch out."
@@ -54,18 +55,19 @@ def environment(
 
 
 def _stand_in(torch: TorchBuild) -> TorchBuild | None:
+    """PyPI's build of the same release, if an extension built against it also works with `torch`."""
     default = next(build for build in builds_of(torch.torch) if build.is_default)
-    alike = (default.runtime.version.major, default.cxx11_abi) == (
-        torch.runtime.version.major,
-        torch.cxx11_abi,
-    )
-    return default if alike else None
+    has_same_cuda_major = default.runtime.version.major == torch.runtime.version.major
+    return default if has_same_cuda_major and default.cxx11_abi == torch.cxx11_abi else None
 
 
 def compilers(torch: TorchBuild) -> Compilers:
-    version, gcc = torch.runtime.version, [f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"]
+    version = torch.runtime.version
+    # A newer gcc or glibc than torch's would refer to symbols that some of torch's users lack.
+    gcc = [f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"]
     if version < _FIRST_ON_CONDA_FORGE:
-        cuda, root = old_cuda.toolkit(version), conda.prefix(gcc, then=_forget_rpath)
+        cuda = old_cuda.toolkit(version)
+        root = conda.prefix(gcc, then=_forget_rpath)
         nvcc = cuda / "bin" / "nvcc"
     else:
         # cuRAND's headers come with torch too, but kernels free of torch must not depend on those.
@@ -88,9 +90,11 @@ def _torch(combination: Combination) -> TorchBuild:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise Refused("The managed toolchain is for Linux on x86-64. Use --toolchain host.")
     if not combination.torch_build:
-        raise _cannot_bring(f"{combination.runtime.title} with torch {combination.torch}")
+        raise _no_toolchain_for(f"{combination.runtime.title} with torch {combination.torch}")
     return combination.torch_build
 
 
-def _cannot_bring(what: str) -> Refused:
-    return Refused(f"wheelfarm cannot bring {what}. Use --toolchain host on a machine that has it.")
+def _no_toolchain_for(what: str) -> Refused:
+    return Refused(
+        f"There is no managed toolchain for {what}. Use --toolchain host on a machine that has it."
+    )

@@ -1,4 +1,4 @@
-"""CUDA before 12, put together from NVIDIA's archives or from Debian's packages."""
+"""CUDA before 12, which conda-forge lacks, put together from NVIDIA's archives or from Debian's packages."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from farm.system import process
 from farm.system.folders import cache_root, made_once
 
 ARCHIVES = tomllib.loads(Path(__file__).with_name("archives.toml").read_text(encoding="utf-8"))
-# Debian's names absolute paths.
+# nvcc reads its own folders from this file. Debian's version names absolute paths.
 _PROFILE = """\
 TOP = $(_HERE_)/..
 NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
@@ -29,7 +29,8 @@ def toolkit(version: Minor) -> Path:
     if not (sources := ARCHIVES["cuda"].get(str(version))):
         known = ", ".join(ARCHIVES["cuda"])
         raise FarmError(
-            f"Before CUDA 12, wheelfarm can bring only {known}, not {version}. Use --toolchain host."
+            f"There is no managed toolchain for CUDA {version}. Before 12, there is one only for {known}. "
+            "Use --toolchain host."
         )
 
     def assemble(folder: Path) -> None:
@@ -63,10 +64,11 @@ def _debian_mirror() -> str | None:
     """The one that this machine's apt uses, unless another is set."""
     if chosen := os.environ.get("WHEELFARM_DEBIAN_MIRROR"):
         return chosen.rstrip("/")
-    found = re.search(
-        r"'(https?://\S+/debian)/dists/", process.run(["apt-get", "update", "--print-uris"]).output
-    )
-    return found and found[1]
+    listing = process.run(
+        ["apt-get", "update", "--print-uris"]
+    ).output  # it changes nothing, and needs no root
+    found = re.search(r"'(https?://\S+/debian)/dists/", listing)
+    return found[1] if found else None
 
 
 def _from_debian(packages: dict[str, str], mirror: str, folder: Path) -> None:
@@ -75,14 +77,14 @@ def _from_debian(packages: dict[str, str], mirror: str, folder: Path) -> None:
         process.output_of(["dpkg-deb", "--extract", file, folder / "part"], doing=f"unpack {Path(path).name}")
         file.unlink(missing_ok=True)
     usr = folder / "part" / "usr"
-    for theirs, ours in {
+    for in_debian, in_toolkit in {
         "bin": "bin",
         "lib/nvidia-cuda-toolkit/bin": "bin",  # the real nvcc, in place of the script above
         "lib/nvidia-cuda-toolkit/libdevice": "nvvm/libdevice",
         "include": "include",
         "lib/x86_64-linux-gnu": "lib",
     }.items():
-        _merge(usr / theirs, folder / ours)
+        _merge(usr / in_debian, folder / in_toolkit)
     shutil.rmtree(folder / "part")
     for name in ("gcc", "g++", "nvcc.profile"):  # Debian's way of choosing a host compiler
         (folder / "bin" / name).unlink(missing_ok=True)
@@ -94,5 +96,6 @@ def _merge(part: Path, folder: Path) -> None:
     for path in list(part.rglob("*")):
         is_big_static = path.suffix == ".a" and not re.match("libcu(dart|dadevrt|libos)", path.name)
         if (path.is_symlink() or path.is_file()) and not is_big_static:
-            (folder / path.relative_to(part)).parent.mkdir(parents=True, exist_ok=True)
-            path.replace(folder / path.relative_to(part))
+            target = folder / path.relative_to(part)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)

@@ -157,7 +157,7 @@ def test_a_short_tag_stays_behind_when_another_torch_must_serve(tmp_path):
 def test_a_cuda_that_is_not_managed_is_refused_before_any_download(tmp_path):
     options = ["--cuda", "11.7", "--torch", "2.0", "--arch", "sm80", "--store", tmp_path / "store"]
     done = wheelfarm("build", TINY, *options, status=2, env=UNREACHABLE | {"XDG_CACHE_HOME": str(tmp_path)})
-    assert "cannot bring CUDA 11.7. Use --toolchain host" in done.stderr
+    assert "no managed toolchain for CUDA 11.7. Use --toolchain host" in done.stderr
     assert not list(tmp_path.glob("wheelfarm/toolchains/*"))
 
 

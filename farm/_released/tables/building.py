@@ -1,10 +1,11 @@
 """The pipeline, the gate, the compiler, toolchains, downloads and processes."""
 
 MODULES = {
+    "farm.compiler.failure": "farm.system.logs",
     "farm.compiler.arguments": "farm.compiler.wrapper.arguments",
     "farm.compiler.capacity": "farm.compiler.scheduler.capacity",
-    "farm.compiler.contained": "farm.toolchain.inside_container",
-    "farm.compiler.container": "farm.toolchain.container",
+    "farm.compiler.contained": "farm.toolchain.kinds.inside_container",
+    "farm.compiler.container": "farm.toolchain.kinds.container",
     "farm.compiler.costs": "farm.compiler.scheduler.costs",
     "farm.compiler.flags": "farm.compiler.wrapper.flags",
     "farm.compiler.schedule": "farm.compiler.scheduler.schedule",
@@ -27,10 +28,12 @@ MODULES = {
 }
 
 NAMES = {
+    "farm.compiler.container:compile_wheel": "farm._released.adapters.toolchains:compile_in_container",
+    "farm.toolchain.provision:toolchain_for": "farm._released.adapters.toolchains:toolchain_for",
     "farm.compiler.arguments:Option": "farm.compiler.wrapper.arguments:CompilerOption",
-    "farm.compiler.contained:Order": "farm.toolchain.inside_container:ContainerRequest",
+    "farm.compiler.contained:Order": "farm._released.adapters.toolchains:Order",
     "farm.compiler.driver:FaultyKernel": "farm.compiler.driver:KernelCompileError",
-    "farm.compiler.driver:Watch": "farm.compiler.driver:OnProgress",
+    "farm.compiler.driver:Watch": "farm.toolchain.compilation:OnProgress",
     "farm.compiler.flags:Compile": "farm.compiler.wrapper.flags:CompileCommand",
     "farm.compiler.flags:Rules": "farm.compiler.wrapper.flags:FlagRules",
     "farm.compiler.invocation:Invoker": "farm.compiler.invocation:CompilerRunner",
@@ -68,6 +71,10 @@ NAMES = {
 }
 
 MEMBERS = {
+    "farm.toolchain.provision:VerifyEnvironment": {
+        "of": "farm._released.adapters.toolchains:verify_environment_of"
+    },
+    "farm.system.sandbox:Sandbox": {"verdict": "description"},
     "farm.compiler.jobs:CompileJobs": {"tally": "stats"},
     "farm.compiler.jobs:CompileStats": {"mishap": "internal_error"},
     "farm.compiler.scheduler.schedule:Scheduler": {"watch": "on_progress"},
@@ -75,7 +82,8 @@ MEMBERS = {
 }
 
 PARAMETERS = {
+    "farm.toolchain.provision:with_system_libraries": {"c": "combination"},
+    "farm.toolchain.host:require": {"c": "combination"},
     "farm.compiler.driver:compile_files": {"watch": "on_progress"},
     "farm.compiler.driver:compile_wheel": {"watch": "on_progress"},
-    "farm.toolchain.container:compile_wheel": {"watch": "on_progress"},
 }

@@ -10,6 +10,12 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+# A limit, its usage, and the prefix of the keys in memory.stat: for cgroup version 2, and last for 1.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", ""),
+    ("memory.high", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
 
 
 def cgroups(controller: str) -> Iterator[Path]:
@@ -33,26 +39,28 @@ def _numbers(*files: Path) -> list[int] | None:
 def allowed_cores() -> int:
     cores = len(os.sched_getaffinity(0))
     for group in cgroups("cpu"):
-        if quota := _numbers(group / "cpu.max") or _numbers(
-            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
-        ):
-            cores = min(cores, math.ceil(quota[0] / quota[1]))
+        version_2 = _numbers(group / "cpu.max")
+        limit = version_2 or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        if limit:
+            quota, period = limit
+            cores = min(cores, math.ceil(quota / period))
     return cores
 
 
 def free_memory() -> int:
     free = psutil.virtual_memory().available
     for group in cgroups("memory"):
-        for limit, usage, prefix in (
-            ("memory.max", "memory.current", ""),
-            ("memory.high", "memory.current", ""),
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-        ):
-            if numbers := _numbers(group / limit, group / usage):
-                stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-                page_cache = sum(int(stat.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
-                free = min(free, numbers[0] - numbers[1] + page_cache)
+        for limit_file, usage_file, stat_prefix in _MEMORY_FILES:
+            if numbers := _numbers(group / limit_file, group / usage_file):
+                limit, usage = numbers
+                free = min(free, limit - usage + _page_cache(group, stat_prefix))
     return free
+
+
+def _page_cache(group: Path, stat_prefix: str) -> int:
+    """It counts as the group's usage, but the kernel gives it up when memory is needed."""
+    stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    return sum(int(stat.get(f"{stat_prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
 
 
 def memory_of(pid: int | None) -> int:
@@ -68,17 +76,18 @@ def memory_of(pid: int | None) -> int:
 def cores_used_by_others(builds: Collection[int]) -> float:
     """Our cores that other programs, at our priority or above, have used since the last call."""
     cpus, niceness = os.sched_getaffinity(0), os.nice(0)
-    seen = {p.pid: p.info for p in psutil.process_iter(["ppid", "nice", "cpu_num", "cpu_percent"])}
+    columns = ["ppid", "nice", "cpu_num", "cpu_percent"]
+    processes = {process.pid: process.info for process in psutil.process_iter(columns)}
 
-    def is_a_builds(pid: int) -> bool:
-        return pid in builds or (pid in seen and pid > 1 and is_a_builds(seen[pid]["ppid"]))
+    def belongs_to_a_build(pid: int) -> bool:
+        while pid not in builds and pid in processes and pid > 1:
+            pid = processes[pid]["ppid"]
+        return pid in builds
 
-    rivals = [
-        info["cpu_percent"]
-        for pid, info in seen.items()
-        if info["cpu_percent"]
-        and info["cpu_num"] in cpus
-        and (info["nice"] or 0) <= niceness
-        and not is_a_builds(pid)
-    ]
-    return float(sum(rivals)) / 100
+    percent = 0.0
+    for pid, info in processes.items():
+        competes = info["cpu_num"] in cpus and (info["nice"] or 0) <= niceness
+        # A build's compilers are counted by its slots.
+        if info["cpu_percent"] and competes and not belongs_to_a_build(pid):
+            percent += info["cpu_percent"]
+    return percent / 100

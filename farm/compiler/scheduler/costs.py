@@ -24,6 +24,7 @@ class FileCost(BaseModel):
     """The kinds of build for which its object went into the cache."""
 
 
+# On the high side: too little memory would get a compiler killed.
 _UNKNOWN = FileCost(seconds=60, memory=3000 * _MB)
 
 
@@ -36,6 +37,7 @@ def _file(build: Build) -> Path:
 
 
 def history(build: Build) -> dict[str, FileCost]:
+    """What was measured for this release, by file. A damaged history only makes the estimates worse."""
     with suppress(OSError, ValidationError):
         return History.model_validate_json(_file(build).read_bytes()).files
     return {}
@@ -46,21 +48,24 @@ def _is_kernel(name: str) -> bool:
 
 
 def _passes(build: Build, name: str) -> int:
+    """A kernel file is compiled once for each architecture."""
     return len(build.combination.archs) if _is_kernel(name) else 1
 
 
 def _compilers(build: Build, *, is_kernel: bool) -> str:
-    c, host = build.combination, build.host
-    abi = host.machine.cxx11_abi if host else c.torch_build and c.torch_build.cxx11_abi
-    return f"{c.runtime} gcc{build.gcc} abi={abi} host={bool(host)} {join_archs(c.archs) * is_kernel}"
+    combination, host = build.combination, build.host
+    torch_build = combination.torch_build
+    abi = host.machine.cxx11_abi if host else torch_build and torch_build.cxx11_abi
+    archs = join_archs(combination.archs) if is_kernel else ""
+    return f"{combination.runtime} gcc{build.gcc} abi={abi} host={bool(host)} {archs}"
 
 
 def _kind(build: Build, name: str) -> str:
     """The same for all builds that share this file's object."""
-    c, compiler = build.combination, _compilers(build, is_kernel=_is_kernel(name))
+    compilers = _compilers(build, is_kernel=_is_kernel(name))
     if matches(name, build.release.torch_free):
-        return compiler
-    return f"{compiler} torch{c.torch} py{c.python} {build.trim}"
+        return compilers
+    return f"{compilers} torch{build.combination.torch} py{build.combination.python} {build.trim}"
 
 
 def family(build: Build) -> str:
@@ -77,31 +82,38 @@ def seconds_of(build: Build, names: Iterable[str], known: dict[str, FileCost]) -
 
 def expected(build: Build, name: str, known: dict[str, FileCost]) -> tuple[float, int]:
     """A file's seconds and peak memory: as measured here, or else as its recipe says."""
-    hints = (hint for hint in build.release.cost if matches(name, (hint.files,)))
-    hinted = next((FileCost(seconds=hint.seconds, memory=hint.memory_mb * _MB) for hint in hints), _UNKNOWN)
-    cost = known.get(name, hinted)
+    cost = known.get(name) or _from_the_recipe(build, name)
     return cost.seconds * _passes(build, name), cost.memory
+
+
+def _from_the_recipe(build: Build, name: str) -> FileCost:
+    for hint in build.release.cost:
+        if matches(name, (hint.files,)):
+            return FileCost(seconds=hint.seconds, memory=hint.memory_mb * _MB)
+    return _UNKNOWN
 
 
 def remember(build: Build, name: str, measured: tuple[float, int] | None, *, cached: bool) -> None:
     """Written file by file, so that a killed build has still taught the next one."""
     with _editing(build) as files:
         seconds, memory = measured or expected(build, name, files)
-        kinds = (files[name].cached_for if name in files else set()) | (
-            {_kind(build, name)} if cached else set()
-        )
-        files[name] = FileCost(
-            seconds=max(seconds, 0.01) / _passes(build, name), memory=memory, cached_for=kinds
-        )
+        cached_for = _cached_for(files, name)
+        if cached:
+            cached_for.add(_kind(build, name))
+        # Never zero, since the scheduler divides by it.
+        seconds_for_one_arch = max(seconds, 0.01) / _passes(build, name)
+        files[name] = FileCost(seconds=seconds_for_one_arch, memory=memory, cached_for=cached_for)
 
 
 def learn(build: Build, measured: Mapping[str, FileCost]) -> None:
-    """Take in what other machines have measured."""
+    """Take in what other machines have measured. What their caches hold says nothing of ours."""
     with _editing(build) as files:
         for name, cost in measured.items():
-            files[name] = cost.model_copy(
-                update={"cached_for": files[name].cached_for if name in files else set()}
-            )
+            files[name] = cost.model_copy(update={"cached_for": _cached_for(files, name)})
+
+
+def _cached_for(files: Mapping[str, FileCost], name: str) -> set[str]:
+    return set(files[name].cached_for) if name in files else set()
 
 
 @contextmanager
@@ -109,9 +121,12 @@ def _editing(build: Build) -> Iterator[dict[str, FileCost]]:
     path = _file(build)
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.parent):
-        yield (files := history(build))
-        path.with_suffix(".new").write_text(History(files=files).model_dump_json())
-        path.with_suffix(".new").replace(path)
+        files = history(build)
+        yield files
+        # Readers take no lock, so the file is replaced whole.
+        partial = path.with_suffix(".new")
+        partial.write_text(History(files=files).model_dump_json())
+        partial.replace(path)
 
 
 def forget_cached() -> None:
@@ -137,32 +152,43 @@ class Estimate:
 def estimates(builds: Iterable[Build]) -> list[Estimate]:
     results = []
     for _, of_release in groupby(builds, key=lambda build: (build.recipe.name, build.release.version)):
-        paid: set[tuple[str, str]] = set()
-        parts: dict[tuple[int, ...], list[tuple[str, FileCost]]] = {}
+        compiled: set[tuple[str, str]] = set()
+        files_by_trim: dict[tuple[int, ...], list[tuple[str, FileCost]]] = {}
         for build in of_release:
-            if build.trim not in parts:
-                parts[build.trim] = _parts(build, history(build))
-            cold, cached, kinds = 0.0, 0.0, dict[tuple[bool, bool], str]()
-            for name, cost in parts[build.trim]:
-                like = _is_kernel(name), matches(name, build.release.torch_free)
-                kind = kinds[like] = kinds.get(like) or _kind(build, name)
-                seconds = cost.seconds * _passes(build, name)
-                cold += seconds
-                cached += 0 if kind in cost.cached_for or (name, kind) in paid else seconds
-                paid.add((name, kind))
-            results.append(Estimate(cold, cached))
+            if build.trim not in files_by_trim:
+                files_by_trim[build.trim] = _files_to_compile(build, history(build))
+            results.append(_estimate(build, files_by_trim[build.trim], compiled))
     return results
 
 
-def _parts(build: Build, known: dict[str, FileCost]) -> list[tuple[str, FileCost]]:
-    """The files that were timed, and the recipe's word for the rest."""
-    parts = [(name, cost) for name, cost in known.items() if not matches(name, build.left_out)]
-    trim, unhinted = build.release.trim, {name for name, _ in parts}
+def _estimate(build: Build, files: list[tuple[str, FileCost]], compiled: set[tuple[str, str]]) -> Estimate:
+    """`compiled` holds each file and kind that an earlier build has made. This build's are added."""
+    cold = cached = 0.0
+    # A plan has thousands of builds, and `_kind` is the same for most files of one.
+    kinds: dict[tuple[bool, bool], str] = {}
+    for name, cost in files:
+        group = _is_kernel(name), matches(name, build.release.torch_free)
+        if group not in kinds:
+            kinds[group] = _kind(build, name)
+        kind, seconds = kinds[group], cost.seconds * _passes(build, name)
+        cold += seconds
+        if kind not in cost.cached_for and (name, kind) not in compiled:
+            cached += seconds
+        compiled.add((name, kind))
+    return Estimate(cold, cached)
+
+
+def _files_to_compile(build: Build, known: dict[str, FileCost]) -> list[tuple[str, FileCost]]:
+    """The files that were timed, and for the rest the recipe's patterns with their total cost."""
+    files = [(name, cost) for name, cost in known.items() if not matches(name, build.left_out)]
+    unmatched = {name for name, _ in files}
+    trim = build.release.trim
+    kept_share = len(build.trim) / len(trim.sizes) if trim and build.trim else 1
     for hint in build.release.cost:
-        timed = {name for name in unhinted if matches(name, (hint.files,))}
-        unhinted -= timed
-        share = len(build.trim) / len(trim.sizes) if trim and build.trim and hint.count > 1 else 1
-        parts.append(
-            (hint.files, FileCost(seconds=hint.seconds * max(hint.count * share - len(timed), 0), memory=0))
-        )
-    return parts or [("*.cu", _UNKNOWN), ("*.cpp", _UNKNOWN)]
+        timed = {name for name in unmatched if matches(name, (hint.files,))}
+        unmatched -= timed
+        # A pattern for a single file is the binding, which trimming does not drop.
+        count = hint.count * kept_share if hint.count > 1 else 1
+        untimed = max(count - len(timed), 0)
+        files.append((hint.files, FileCost(seconds=hint.seconds * untimed, memory=0)))
+    return files or [("*.cu", _UNKNOWN), ("*.cpp", _UNKNOWN)]

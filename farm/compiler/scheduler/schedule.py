@@ -2,21 +2,31 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import StrEnum
 
 from farm.compiler.scheduler.slots import Claim, Slots
 from farm.system import process
+from farm.toolchain.compilation import OnProgress, Progress
 
 # ninja starts its commands one after another. The longest can be told only once all have arrived.
-_SETTLE = 0.25
-_POLL = 0.25
+_SETTLE_SECONDS = 0.25
+# Other builds free their slots without telling us.
+_POLL_SECONDS = 0.25
 
 
 class Cancelled(Exception):
     """The job will not run: its build has failed or was interrupted."""
+
+
+class JobState(StrEnum):
+    ARRIVED = "arrived"
+    """It is being looked up in the cache."""
+    WAITING = "waiting"
+    RUNNING = "running"
+    DONE = "done"
 
 
 @dataclass(eq=False)
@@ -25,26 +35,18 @@ class ScheduledJob:
     batch: str
     """Jobs of one batch fail together."""
     seconds: float
+    """What it is expected to take."""
     claim: Claim
-    state: Literal["arrived", "waiting", "running", "done"] = "arrived"
+    state: JobState = JobState.ARRIVED
     cancelled: bool = False
     started: float = 0.0
     took: float | None = None
 
 
-@dataclass(frozen=True)
-class Progress:
-    done: int
-    total: int
-    running: tuple[str, ...]
-    waiting: int
-    seconds_left: float
-
-
 @dataclass
 class Scheduler:
     slots: Slots
-    on_progress: Callable[[Progress], None]
+    on_progress: OnProgress
     _jobs: list[ScheduledJob] = field(default_factory=list)
     _changed: threading.Condition = field(default_factory=threading.Condition)
     _last_arrival: float = 0.0
@@ -75,34 +77,34 @@ class Scheduler:
             yield
         finally:
             with self._changed:
-                job.state = "done"
+                job.state = JobState.DONE
                 self._changed.notify_all()
 
     def wait_for_slot(self, job: ScheduledJob) -> None:
         """Return when the job may run. It holds its slot until it is done, or waits again."""
         with self._changed:
-            job.state, job.claim.pid = "waiting", None
+            job.state, job.claim.pid = JobState.WAITING, None
             self._changed.notify_all()
-            self._changed.wait_for(lambda: job.cancelled or job.state == "running")
+            self._changed.wait_for(lambda: job.cancelled or job.state == JobState.RUNNING)
         if job.cancelled:
             raise Cancelled
 
     def running_as(self, job: ScheduledJob, pid: int) -> None:
         with self._changed:
             job.claim.pid = pid
-            if job.cancelled:
+            if job.cancelled:  # while its process was starting
                 process.kill(pid)
 
     def cancel(self, batch: str | None = None) -> None:
         with self._changed:
             for job in self._jobs:
-                if job.state != "done" and batch in (None, job.batch):
+                if job.state != JobState.DONE and batch in (None, job.batch):
                     job.cancelled = True
                     if job.claim.pid:
                         process.kill(job.claim.pid)
             self._changed.notify_all()
 
-    def _in(self, state: str) -> list[ScheduledJob]:
+    def _in(self, state: JobState) -> list[ScheduledJob]:
         return [job for job in self._jobs if job.state == state]
 
     def _dispatch(self) -> None:
@@ -111,28 +113,40 @@ class Scheduler:
                 while not self._closed:
                     self._start_what_fits()
                     self.on_progress(self._progress())
-                    self._changed.wait(_POLL)
+                    self._changed.wait(_POLL_SECONDS)
             finally:
                 self._closed = True
                 self.cancel()
                 self.on_progress(self._progress())
 
     def _start_what_fits(self) -> None:
-        settled = not self._in("arrived") and time.monotonic() - self._last_arrival >= _SETTLE
-        waiting = sorted(self._in("waiting"), key=lambda job: -job.seconds) if settled else []
-        for position in self.slots.admit(
-            [job.claim for job in self._in("running")], [job.claim for job in waiting]
-        ):
-            waiting[position].state, waiting[position].started = "running", time.monotonic()
+        is_quiet = time.monotonic() - self._last_arrival >= _SETTLE_SECONDS
+        have_all_arrived = is_quiet and not self._in(JobState.ARRIVED)
+        # The longest goes first, or one long file would keep a single core busy at the end.
+        waiting = sorted(self._in(JobState.WAITING), key=lambda job: -job.seconds) if have_all_arrived else []
+        running = self._in(JobState.RUNNING)
+        for position in self.slots.admit([job.claim for job in running], [job.claim for job in waiting]):
+            job = waiting[position]
+            job.state = JobState.RUNNING
+            job.started = time.monotonic()
             self._changed.notify_all()
 
     def _progress(self) -> Progress:
-        running, timed = self._in("running"), [job for job in self._jobs if job.took]
-        waiting = [*self._in("waiting"), *self._in("arrived")]
-        # How this machine compares, today, with the estimates.
-        pace = sum(job.took or 0 for job in timed) / sum(job.seconds for job in timed) if timed else 1.0
-        left = [max(job.seconds * pace - (time.monotonic() - job.started), 1.0) for job in running]
+        running, waiting = (
+            self._in(JobState.RUNNING),
+            [*self._in(JobState.WAITING), *self._in(JobState.ARRIVED)],
+        )
+        pace, now = self._pace(), time.monotonic()
+        left = [max(job.seconds * pace - (now - job.started), 1.0) for job in running]
         left += [job.seconds * pace for job in waiting]
+        # The work is shared among the slots, but no slot can finish sooner than the longest file.
         seconds_left = max([sum(left) / max(len(running), 1), *left])
         names = tuple(job.name for job in running)
-        return Progress(len(self._in("done")), len(self._jobs), names, len(waiting), seconds_left)
+        return Progress(len(self._in(JobState.DONE)), len(self._jobs), names, len(waiting), seconds_left)
+
+    def _pace(self) -> float:
+        """How long this machine has taken today, over what was expected."""
+        timed = [job for job in self._jobs if job.took]
+        if not timed:
+            return 1.0
+        return sum(job.took or 0 for job in timed) / sum(job.seconds for job in timed)

@@ -5,17 +5,19 @@ import math
 from collections.abc import Mapping
 
 # Each shard runs upstream's setup.py once more, which takes about ten seconds.
-_SHORTEST = 60
+_SHORTEST_SECONDS = 60
 # So that workers which arrive later, or are faster, still find something to take.
-_LONGEST = 900
+_LONGEST_SECONDS = 900
+# Each shard adds events to its workflow's history, which Temporal limits.
 MOST = 500
 
 
 def split(seconds: Mapping[str, float], cores: int) -> list[list[str]]:
     """Shards of one core's work each, in whole rounds of the farm's cores."""
     total = sum(seconds.values())
-    rounds = math.ceil(total / _LONGEST / cores)
-    return deal(seconds, min(rounds * cores, max(int(total / _SHORTEST), 1), MOST))
+    rounds = math.ceil(total / _LONGEST_SECONDS / cores)
+    most_that_pay_off = max(int(total / _SHORTEST_SECONDS), 1)
+    return deal(seconds, min(rounds * cores, most_that_pay_off, MOST))
 
 
 def deal(seconds: Mapping[str, float], count: int) -> list[list[str]]:

@@ -18,16 +18,20 @@ from pydantic import BaseModel, ValidationError
 from farm.compiler.scheduler import capacity
 from farm.system.boundary import UnsafeFile, open_file
 
-_LOAD_INTERVAL = 3.0
+_LOAD_INTERVAL_SECONDS = 3.0
 _MAX_ENTRY_BYTES = 1024**2
 
 
 class Claim(BaseModel):
+    """One job's core, and the bytes of memory that it is expected to need."""
+
     memory: int
     pid: int | None = None
 
 
 class _Entry(BaseModel):
+    """What one build's file says."""
+
     pid: int
     niceness: int
     cpus: frozenset[int]
@@ -66,48 +70,55 @@ class Slots:
         """Record what runs, and say which of the waiting, by position, may start. Earlier ones go first."""
         with self._exclusive():
             others = list(self._others()) if waiting else []
+            others_claims = [claim for other in others for claim in other.claims]
             running, admitted = list(running), []
-            free = None
+            free_memory = None
             for position, claim in enumerate(waiting):
                 if not self._has_core(len(running), others):
                     break
-                everyone = [*running, *(claim for other in others for claim in other.claims)]
-                free = _unpromised_memory(everyone) if free is None else free
+                all_claims = [*running, *others_claims]
+                if free_memory is None:  # it is slow to measure, and mostly no core is free
+                    free_memory = _unpromised_memory(all_claims)
                 # With nothing else running there is no more room to wait for.
-                if claim.memory <= free or not everyone:
+                if claim.memory <= free_memory or not all_claims:
                     running.append(claim)
                     admitted.append(position)
-                    free -= claim.memory
-            wants_more = len(admitted) < len(waiting) and len(running) < (self._jobs or self._cores)
+                    free_memory -= claim.memory
+            wants_more = len(admitted) < len(waiting) and len(running) < self._own_limit
             self._write(running, waiting=wants_more)
         return admitted
 
+    @property
+    def _own_limit(self) -> int:
+        return self._jobs or self._cores
+
     def _has_core(self, running: int, others: list[_Entry]) -> bool:
-        # The kernel lets a nicer build give way by itself.
-        rivals = [
+        # The kernel lets a nicer build give way by itself, so that one is no competitor.
+        competitors = [
             other for other in others if other.cpus & self._own.cpus and other.niceness <= self._own.niceness
         ]
-        if any(other.waiting and len(other.claims) < running for other in rivals):
+        # A free slot goes to the build that has fewest.
+        if any(other.waiting and len(other.claims) < running for other in competitors):
             return False
-        machine = max(
-            self._jobs or 0, len(self._own.cpus) - (0 if self._jobs else self._busy_cores(others)), 1
-        )
-        return (
-            running < (self._jobs or self._cores)
-            and running + sum(len(other.claims) for other in rivals) < machine
-        )
+        if self._jobs:
+            machine_limit = max(self._jobs, len(self._own.cpus))
+        else:
+            machine_limit = max(len(self._own.cpus) - self._busy_cores(others), 1)
+        running_on_machine = running + sum(len(other.claims) for other in competitors)
+        return running < self._own_limit and running_on_machine < machine_limit
 
     def _busy_cores(self, others: list[_Entry]) -> int:
-        if time.monotonic() - self._load_read > _LOAD_INTERVAL:
+        if time.monotonic() - self._load_read > _LOAD_INTERVAL_SECONDS:
             self._load = capacity.cores_used_by_others({entry.pid for entry in (self._own, *others)})
             self._load_read = time.monotonic()
-        return int(self._load + 0.25)
+        return int(self._load + 0.25)  # a core counts as busy from three quarters on
 
     def _others(self) -> Iterator[_Entry]:
         for path in self._folder.glob("*.json"):
             # Anyone can write in this folder, a build in a container too.
             with suppress(OSError, ValidationError, UnsafeFile), open_file(path, self._folder) as file:
                 try:
+                    # If its lock can be had, its build has died.
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     path.unlink()
                 except BlockingIOError:
@@ -115,6 +126,7 @@ class Slots:
                         yield _unless_stopped(_Entry.model_validate_json(file.read(_MAX_ENTRY_BYTES)))
 
     def _write(self, claims: list[Claim], *, waiting: bool) -> None:
+        # In place, since a new file would not hold the lock.
         text = self._own.model_copy(update={"claims": claims, "waiting": waiting}).model_dump_json().encode()
         os.pwrite(self._descriptor, text, 0)
         os.ftruncate(self._descriptor, len(text))
@@ -140,8 +152,10 @@ def _unless_stopped(entry: _Entry) -> _Entry:
     """A build suspended with Ctrl-Z waits for nothing, and cannot report the jobs that have ended."""
     with suppress(psutil.Error):
         if psutil.Process(entry.pid).status() == psutil.STATUS_STOPPED:
-            alive = [
-                c for c in entry.claims if c.pid and psutil.Process(c.pid).status() != psutil.STATUS_ZOMBIE
-            ]
+            alive = [claim for claim in entry.claims if claim.pid and not _has_ended(claim.pid)]
             return entry.model_copy(update={"claims": alive, "waiting": False})
     return entry
+
+
+def _has_ended(pid: int) -> bool:
+    return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

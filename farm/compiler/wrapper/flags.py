@@ -1,6 +1,6 @@
 """The wrapper's rules: what a build script asked for becomes what the tag promises.
 
-A compile runs in the work folder and names every file relative to it, so that neither the object
+A compile runs in the build's folder and names every file relative to it, so that neither the object
 nor its cache key holds a path of this machine.
 """
 
@@ -15,19 +15,24 @@ from farm.compiler.workspace import Workspace
 from farm.compiler.wrapper.arguments import CompilerOption, parse, unparse
 from farm.hashing import digest
 
-_SOURCES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
-_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
-# Targets, host compiler and parallelism are ours to choose.
-_OURS = {
+_SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
+_INCLUDE_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
+# With one of these, the compiler makes no object.
+_NO_OBJECT = {"-E", "-S", "-M", "-MM"}
+# The targets, the host compiler and the parallelism are wheelfarm's choice, not the script's.
+_OVERRIDDEN = {
     "nvcc": ("-gencode", "-arch", "-code", "-ccbin", "-t", "--compress-mode"),
     "hipcc": ("--offload-arch",),
 }
-_PER_CALL = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP", "-B")
+# These name files of one particular build, and so would keep its objects from serving another.
+_PER_BUILD = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP", "-B")
 # These write further files beside the source, where a compiler cannot write.
 _KEEPS_FILES = re.compile(r"--?(keep|keep-dir|save-temps)(=.*)?|-Wp,-M.*")
+# Code tuned to the builder's processor may crash on a user's.
 _NATIVE = re.compile(r"-m(arch|tune|cpu)=native")
 # Wheels are stripped, so the host's debug information would only cost time.
 _DEBUG = re.compile(r"-g\d?|-ggdb\d?|-f(debug|file|macro)-prefix-map=.*")
+# torch defines these for every file, and they differ between its releases.
 _TORCH_MACROS = ("PYBIND11_", "TORCH_API_INCLUDE_EXTENSION_H", "Py_LIMITED_API", "_GLIBCXX_USE_CXX11_ABI")
 # CUDA 12.8 has this mode too, but drivers before 550 cannot read it.
 _BEST_COMPRESSION_FROM = Minor(13, 0)
@@ -38,19 +43,22 @@ class CompileCommand:
     """The compile of one file."""
 
     tool: str
+    """`nvcc`, `hipcc`, `cc` or `cxx`."""
     source: str
-    """Relative to the work folder."""
+    """Relative to the build's folder."""
     options: tuple[CompilerOption, ...]
     output: Path
+    """Where the script wants the object."""
     depfile: Path | None
     torch_free: bool
+    """Whether the recipe says that its object is the same for every torch and Python."""
     is_probe: bool = False
     """Whether the script compiles it to learn something about the compiler."""
     env: dict[str, str] = field(default_factory=dict)
 
     @property
     def made(self) -> str:
-        """Where the object is left, from the work folder."""
+        """Where the object is left, relative to the build's folder."""
         return f"objects/{digest([self.source, self.output, self.options])[:16]}.o"
 
     @property
@@ -60,7 +68,7 @@ class CompileCommand:
 
     @property
     def include_folders(self) -> tuple[str, ...]:
-        return tuple(option.value or "" for option in self.options if option.name in _FOLDERS)
+        return tuple(option.value or "" for option in self.options if option.name in _INCLUDE_FOLDERS)
 
 
 @dataclass(frozen=True)
@@ -71,109 +79,150 @@ class FlagRules:
     def apply(self, tool: str, arguments: Sequence[str], cwd: Path) -> CompileCommand | list[str]:
         """A compile to schedule, or the arguments for a call that is none: a link, or a question."""
         asked = list(parse(arguments))
-        names = {option.name for option in asked}
-        sources = [o for o in asked if o.value is None and o.name[:1] != "-" and o.name.endswith(_SOURCES)]
         options = list(self._enforced(tool, asked))
-        if len(sources) != 1 or not names & {"-c", "-dc"} or names & {"-E", "-S", "-M", "-MM"}:
-            has_input = any(option.name[:1] != "-" for option in asked)
-            ccbin = ["-ccbin", str(self.workspace.toolchain.compilers.cxx)] if tool == "nvcc" else []
-            return [*ccbin, *unparse(options)] if has_input else list(arguments)
+        source_file = _the_file_to_compile(asked)
+        if source_file is None:
+            return self._unscheduled(tool, arguments, asked, options)
+
+        source = self.workspace.relative(cwd / source_file.name)
+        name = source.removeprefix("src/")
+        torch_free = tool == "nvcc" and matches(name, self.build.release.torch_free)
+        options = list(self._portable([option for option in options if option != source_file], cwd))
+        options = self._free_of_torch(options) if torch_free else self._bound_to_torch(options, name, tool)
+
         values = {option.name: option.value for option in asked}
-        source = self.workspace.relative(cwd / sources[0].name)
-        free = tool == "nvcc" and matches(source.removeprefix("src/"), self.build.release.torch_free)
-        options = list(self._portable([option for option in options if option != sources[0]], cwd))
-        options = self._free_of_torch(options) if free else self._bound_to_torch(options, source, tool)
         output = cwd / (values.get("-o") or Path(source).with_suffix(".o").name)
-        depfile = cwd / name if (name := values.get("-MF")) else None
+        depfile = values.get("-MF")
+        # CMake and setuptools try the compiler out on small files of their own.
         is_probe = not source.startswith("src/") or "CMakeFiles" in cwd.parts
-        return CompileCommand(tool, source, tuple(options), output, depfile, free, is_probe)
+        return CompileCommand(
+            tool, source, tuple(options), output, cwd / depfile if depfile else None, torch_free, is_probe
+        )
+
+    def _unscheduled(
+        self, tool: str, arguments: Sequence[str], asked: list[CompilerOption], enforced: list[CompilerOption]
+    ) -> list[str]:
+        if not any(map(_is_file, asked)):  # a question, such as --version
+            return list(arguments)
+        # A link through nvcc makes device code too, so it needs the same targets and host compiler.
+        host_compiler = ["-ccbin", str(self.workspace.toolchain.compilers.cxx)] if tool == "nvcc" else []
+        return [*host_compiler, *unparse(enforced)]
 
     def _enforced(self, tool: str, asked: list[CompilerOption]) -> Iterator[CompilerOption]:
+        """The script's options, with the tag's targets in place of its own."""
         for option in asked:
             if option.name == "-Xcompiler":
-                kept = [flag for flag in _split(option.value or "") if not _NATIVE.fullmatch(flag)]
-                yield from (CompilerOption("-Xcompiler", flag) for flag in kept)
-            elif not (_NATIVE.fullmatch(option.name) or option.name in _OURS.get(tool, ())):
+                for flag in _split_host_flags(option.value or ""):
+                    if not _NATIVE.fullmatch(flag):
+                        yield CompilerOption("-Xcompiler", flag)
+            elif not _NATIVE.fullmatch(option.name) and option.name not in _OVERRIDDEN.get(tool, ()):
                 yield option
+        combination = self.build.combination
         if tool == "hipcc":
-            yield from (CompilerOption("--offload-arch", str(arch)) for arch in self.build.combination.archs)
+            yield from (CompilerOption("--offload-arch", str(arch)) for arch in combination.archs)
         if tool == "nvcc":
-            yield from gencodes(self.build.combination.archs, asked)
+            yield from gencodes(combination.archs, asked)
             yield CompilerOption("-Xfatbin", "-compress-all")
-            if self.build.combination.runtime.version >= _BEST_COMPRESSION_FROM:
+            if combination.runtime.version >= _BEST_COMPRESSION_FROM:
                 yield CompilerOption("--compress-mode", "size")
 
     def _portable(self, options: Iterable[CompilerOption], cwd: Path) -> Iterator[CompilerOption]:
+        """Without the paths of this machine and of this build."""
         for option in options:
-            if option.name in _PER_CALL or _DEBUG.fullmatch(option.name):
+            if (
+                option.name in _PER_BUILD
+                or _DEBUG.fullmatch(option.name)
+                or _KEEPS_FILES.fullmatch(option.name)
+            ):
                 continue
-            if _KEEPS_FILES.fullmatch(option.name):
-                continue
-            if option.name not in (*_FOLDERS, "-include"):
+            if option.name not in (*_INCLUDE_FOLDERS, "-include"):
                 yield option
-            elif self.workspace.sees(path := cwd / (option.value or "")):
+                continue
+            path = cwd / (option.value or "")
+            if self.workspace.sees(path):
                 yield CompilerOption(option.name, self.workspace.relative(path))
-            elif option.name == "-include":
+            elif option.name == "-include":  # the compiler looks for it along the include path
                 yield option
+            # A folder that does not exist is dropped. Older torches name several.
 
     def _free_of_torch(self, options: list[CompilerOption]) -> list[CompilerOption]:
-        """Nothing is left that differs between torch releases or Pythons, except the ABI."""
-
-        def is_torchs(option: CompilerOption) -> bool:
-            if option.name in _FOLDERS:
-                return self.workspace.is_pythons(option.value or "")
-            return option.name == "-std" or (
-                option.name == "-D" and str(option.value).startswith(_TORCH_MACROS)
-            )
-
-        abi = int(bool(self.workspace.toolchain.environment.facts.machine.cxx11_abi))
-        # A setup.py may force the ABI; then its kernels must follow.
-        forced = [o for o in options if o.name == "-D" and str(o.value).startswith("_GLIBCXX_USE_CXX11_ABI=")]
+        """Nothing is left that differs between torch releases or Pythons, except the C++ ABI."""
         return [
             CompilerOption("-I", "headers/slim"),
-            *(option for option in options if not is_torchs(option)),
+            *(option for option in options if not self._comes_from_torch(option)),
             *self.workspace.cuda_includes(),
+            # The slim headers include torch's real ones for random numbers.
             CompilerOption("-I", "site/torch/include"),
             *self.workspace.library_includes(having="curand_kernel.h"),
-            forced[-1] if forced else CompilerOption("-D", f"_GLIBCXX_USE_CXX11_ABI={abi}"),
+            self._abi_macro(options),
             CompilerOption("-std", f"c++{self.build.release.torch_free_std}"),
         ]
 
-    def _bound_to_torch(self, options: list[CompilerOption], source: str, tool: str) -> list[CompilerOption]:
+    def _comes_from_torch(self, option: CompilerOption) -> bool:
+        if option.name in _INCLUDE_FOLDERS:
+            return self.workspace.is_pythons(option.value or "")
+        if option.name == "-D":
+            return str(option.value).startswith(_TORCH_MACROS)
+        return option.name == "-std"
+
+    def _abi_macro(self, options: list[CompilerOption]) -> CompilerOption:
+        # A setup.py may force the ABI; then its kernels must follow. The last definition counts.
+        for option in reversed(options):
+            if option.name == "-D" and str(option.value).startswith("_GLIBCXX_USE_CXX11_ABI="):
+                return option
+        has_cxx11_abi = bool(self.workspace.toolchain.environment.facts.machine.cxx11_abi)
+        return CompilerOption("-D", f"_GLIBCXX_USE_CXX11_ABI={int(has_cxx11_abi)}")
+
+    def _bound_to_torch(self, options: list[CompilerOption], name: str, tool: str) -> list[CompilerOption]:
         build = self.build
-        lean = (
-            [CompilerOption("-I", "headers/lean")]
-            if matches(source.removeprefix("src/"), build.release.lean)
-            else []
-        )
-        least = build.combination.torch_build.cxx_std if build.combination.torch_build else 17
-        if least > 17:  # upstream may pin a standard that this torch's headers have outgrown
-            options = [
-                CompilerOption("-std", f"c++{least}") if o == CompilerOption("-std", "c++17") else o
-                for o in options
-            ]
+        torch_build = build.combination.torch_build
+        # Upstream may pin a standard that this torch's headers have outgrown.
+        if torch_build and torch_build.cxx_std > 17:
+            old, new = CompilerOption("-std", "c++17"), CompilerOption("-std", f"c++{torch_build.cxx_std}")
+            options = [new if option == old else option for option in options]
+        if matches(name, build.release.lean):
+            options = [CompilerOption("-I", "headers/lean"), *options]
+        # Kernels do not get these macros, so that trimmed and whole wheels share their objects.
         if build.trim and tool in ("cc", "cxx"):
             sizes = [str(size) for size in build.trim]
-            options += [
+            options = [
+                *options,
                 CompilerOption("-D", f"WHEELFARM_TRIM={','.join(sizes)}"),
                 CompilerOption("-D", f'WHEELFARM_TRIM_TEXT="{", ".join(sizes)}"'),
             ]
-        return [*lean, *options, *self.workspace.cuda_includes(), *self.workspace.library_includes()]
+        return [*options, *self.workspace.cuda_includes(), *self.workspace.library_includes()]
+
+
+def _is_file(option: CompilerOption) -> bool:
+    return not option.name.startswith("-")
+
+
+def _the_file_to_compile(options: list[CompilerOption]) -> CompilerOption | None:
+    """Nothing unless the call turns exactly one source file into an object."""
+    names = {option.name for option in options}
+    if not names & {"-c", "-dc"} or names & _NO_OBJECT:
+        return None
+    sources = [option for option in options if _is_file(option) and option.name.endswith(_SOURCE_SUFFIXES)]
+    return sources[0] if len(sources) == 1 else None
 
 
 def gencodes(archs: Archs, asked: Iterable[CompilerOption]) -> list[CompilerOption]:
-    """Machine code for exactly these architectures. Where a file asks for `sm_90a`, that stays."""
+    """Machine code for exactly these architectures.
+
+    Where a file asks for `sm_90a`, that stays: it uses instructions that plain `sm_90` lacks.
+    """
     targets = " ".join(
         option.value or "" for option in asked if option.name in ("-gencode", "-arch", "-code")
     )
     options = []
     for arch in archs:
         suffixes = set(re.findall(rf"(?:sm|compute)_{arch.number}([af]?)\b", targets)) or {""}
-        for target in sorted(f"{arch.number}{suffix}" for suffix in suffixes):
+        for suffix in sorted(suffixes):
+            target = f"{arch.number}{suffix}"
             options.append(CompilerOption("-gencode", f"arch=compute_{target},code=sm_{target}"))
     return options
 
 
-def _split(host_flags: str) -> list[str]:
+def _split_host_flags(host_flags: str) -> list[str]:
     """nvcc takes a list of them, split at spaces and at commas that are not escaped."""
     return [flag for flag in re.split(r"(?<!\\),|\s+", host_flags.strip("'\"")) if flag]

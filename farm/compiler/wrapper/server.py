@@ -20,11 +20,13 @@ _MAX_REQUEST_BYTES = 16 * 1024**2
 
 
 class _Server(socketserver.ThreadingUnixStreamServer):
-    request_queue_size = 1024
+    request_queue_size = 1024  # ninja hands over every file at once
 
 
 @contextmanager
 def answering(rules: FlagRules, jobs: CompileJobs) -> Iterator[None]:
+    """Serve the socket in the build's folder. Each call gets a thread, which waits for its object."""
+
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             try:
@@ -34,6 +36,7 @@ def answering(rules: FlagRules, jobs: CompileJobs) -> Iterator[None]:
             with suppress(OSError):
                 self.wfile.write(json.dumps(reply).encode() + b"\n")
 
+    # By way of a descriptor, since a socket's address holds only 107 bytes.
     folder = os.open(rules.workspace.root, os.O_RDONLY)
     try:
         server = _Server(f"/proc/self/fd/{folder}/socket", Handler)
@@ -48,21 +51,25 @@ def answering(rules: FlagRules, jobs: CompileJobs) -> Iterator[None]:
 
 
 def _answer(request: dict[str, Any], rules: FlagRules, jobs: CompileJobs) -> dict[str, object]:
-    # Any other variable, such as LD_PRELOAD, would reach the program that sets the sandbox up.
-    tool, env = (
-        request["tool"],
-        {name: request["env"][name] for name in INCLUDE_PATHS if name in request["env"]},
-    )
-    cwd = Path(request["cwd"])
+    """Either a finished compile, or a command for the shim to run itself, inside the script's sandbox."""
+    tool, cwd, workspace = request["tool"], Path(request["cwd"]), rules.workspace
+    # No other variable of the script's is passed on: it could hold a path of this machine.
+    include_paths = {name: request["env"][name] for name in INCLUDE_PATHS if request["env"].get(name)}
     call = rules.apply(tool, request["arguments"], cwd)
-    if isinstance(call, CompileCommand):
-        folders = {name: _from_root(value, cwd, rules.workspace) for name, value in env.items() if value}
-        status, output = jobs.run(replace(call, env=folders), batch=request["cwd"])
-        made, depfile = rules.workspace.root / call.made, call.depfile and str(call.depfile)
-        files = {"made": str(made), "output": str(call.output), "depfile": depfile}
-        return {"status": status, "output": output, "files": files}
-    compiler = rules.workspace.program(tool)
-    return {"exec": [str(compiler), *call], "env": env | rules.workspace.compiler_environment()}
+    if not isinstance(call, CompileCommand):
+        return {
+            "exec": [str(workspace.program(tool)), *call],
+            "env": include_paths | workspace.compiler_environment(),
+        }
+
+    from_root = {name: _from_root(value, cwd, workspace) for name, value in include_paths.items()}
+    status, output = jobs.run(replace(call, env=from_root), batch=str(cwd))
+    files = {
+        "made": str(workspace.root / call.made),
+        "output": str(call.output),
+        "depfile": str(call.depfile) if call.depfile else None,
+    }
+    return {"status": status, "output": output, "files": files}
 
 
 def _from_root(include_path: str, cwd: Path, workspace: Workspace) -> str:

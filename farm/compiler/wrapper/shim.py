@@ -15,14 +15,19 @@ INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
 def with_response_files(arguments: Iterable[str]) -> Iterator[str]:
+    """CMake puts long command lines into files, and the wrapper must see every option."""
     words = iter(arguments)
     for word in words:
         name, _, value = word.partition("=")
-        if word.startswith("@") or name in ("--options-file", "-optf"):
-            with open(word[1:] if word[0] == "@" else value or next(words, "")) as file:
-                yield from with_response_files(shlex.split(file.read()))
+        if word.startswith("@"):
+            path = word[1:]
+        elif name in ("--options-file", "-optf"):
+            path = value or next(words, "")
         else:
             yield word
+            continue
+        with open(path) as file:
+            yield from with_response_files(shlex.split(file.read()))
 
 
 def deliver(made: str, output: str, depfile: str | None) -> None:
@@ -36,7 +41,9 @@ def deliver(made: str, output: str, depfile: str | None) -> None:
 
 def main(work: str, tool: str, *given: str) -> int:
     variables = {name: os.environ.pop(name) for name in INCLUDE_PATHS if name in os.environ}
-    before, after = (shlex.split(os.environ.pop(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    # nvcc would add these unseen, after the wrapper has chosen the targets.
+    before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
+    after = shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
     arguments = list(with_response_files([*before, *given, *after] if tool == "nvcc" else given))
     request = {"tool": tool, "arguments": arguments, "cwd": os.getcwd(), "env": variables}
     with socket.socket(socket.AF_UNIX) as connection:
@@ -44,7 +51,7 @@ def main(work: str, tool: str, *given: str) -> int:
         connection.connect(f"/proc/self/fd/{os.open(work, os.O_RDONLY)}/socket")
         connection.sendall(json.dumps(request).encode() + b"\n")
         line = connection.makefile("rb").readline()
-    if not line:
+    if not line:  # wheelfarm has ended
         return 1
     reply = json.loads(line)
     if "exec" in reply:

@@ -1,0 +1,48 @@
+"""The compile of a whole wheel, as the task that a toolchain runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.catalog import Build
+from farm.compiler.cache import location
+from farm.compiler.cache.local import ObjectCache
+from farm.compiler.cache.opening import why_tracing_fails
+from farm.compiler.driver import compile_wheel
+from farm.compiler.scheduler import slots
+from farm.compiler.workspace import Workspace
+from farm.system.sandbox import Sandbox
+from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.compilation import Compiled, OnProgress, SharedState
+
+
+@dataclass(frozen=True)
+class CompileWheel:
+    build: Build
+    build_dir: Path
+    objects: ObjectCache | None
+    jobs: int | None
+
+    def run(
+        self, environment: BuildEnvironment, sandbox: Sandbox, log: Path, on_progress: OnProgress
+    ) -> Compiled:
+        objects = self.objects
+        # Tracing worked where the cache was opened. A container may be too old for strace, or forbid it.
+        if objects and (problem := why_tracing_fails(objects.strace, sandbox)):
+            with log.open("a") as file:
+                print(f"wheelfarm: no object cache, since {problem}", file=file)
+            objects = None
+        workspace = Workspace(self.build_dir, environment, sandbox)
+        return compile_wheel(
+            self.build, workspace, log, objects=objects, jobs=self.jobs, on_progress=on_progress
+        )
+
+    def state_for_container(self) -> SharedState:
+        # In a container the script can write to the cache, so it gets one with no other recipe's objects.
+        objects = location.folder() / "containers" / self.build.recipe.name
+        objects.mkdir(parents=True, exist_ok=True)
+        variables = {
+            "WHEELFARM_OBJECTS": str(objects),
+            "WHEELFARM_OBJECTS_SIZE": f"{location.max_bytes() / 1000:.3f}KB",
+            "WHEELFARM_SLOTS": str(slots.folder()),
+        }
+        return SharedState([objects, slots.folder()], variables)

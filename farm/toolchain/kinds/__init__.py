@@ -1,0 +1,1 @@
+"""The kinds of toolchain, one module each, behind the interface `Toolchain`."""

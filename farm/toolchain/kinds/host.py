@@ -1,0 +1,36 @@
+"""`--toolchain host`: this machine's own compilers, Python and torch."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from farm.catalog import Build
+from farm.toolchain import host
+from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.kinds.interface import Toolchain
+from farm.toolchain.provision import VerifyEnvironment, packages_for
+
+
+class HostToolchain(Toolchain):
+    uses_host_programs = True
+
+    @classmethod
+    def serves(cls, build: Build) -> bool:
+        return build.host is not None
+
+    def verify_environment(self) -> VerifyEnvironment:
+        """The wheel may be for a torch that only this Python has."""
+        return VerifyEnvironment(host.environment(self._python))
+
+    def _provide(self) -> BuildEnvironment:
+        release, combination = self.build.release, self.build.combination
+        found = host.toolchain(self._python, combination.runtime.kind, release.links_torch)
+        host.require_compiler(found.compilers, combination.runtime)
+        # Nothing is installed into the user's environment, so it must already hold what the build needs.
+        requirements = ["setuptools", *release.build_requires]
+        host.require(found.environment, combination, requirements, release.links_torch)
+        return replace(found, packages=packages_for(release, combination))
+
+    @property
+    def _python(self) -> Path | None:
+        """Nothing stands for the active environment's."""
+        return self.build.host.python if self.build.host else None

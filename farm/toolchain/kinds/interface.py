@@ -1,0 +1,64 @@
+"""What every kind of toolchain does for the pipeline."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from farm.catalog import Build
+from farm.fetch import tools
+from farm.fetch.bubblewrap import find_sandbox
+from farm.system.sandbox import Sandbox
+from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.compilation import Compiled, CompileTask, OnProgress
+from farm.toolchain.provision import VerifyEnvironment
+
+
+class Toolchain(ABC):
+    """The compilers, Python and torch of one build. The pipeline calls the methods in the order given here.
+
+    A new kind is one module in this package, with a subclass that `choice.KINDS` lists.
+    It must define `serves` and `_provide`. The other methods suit any compiler that runs on this machine.
+    """
+
+    uses_host_programs: ClassVar[bool] = False
+    """Then the sandbox shows the whole system, and tools come from PATH first, since it may be offline."""
+
+    def __init__(self, build: Build) -> None:
+        self.build = build
+
+    @classmethod
+    @abstractmethod
+    def serves(cls, build: Build) -> bool:
+        """Whether the build asks for this kind."""
+
+    def check(self, *, untrusted: bool, shares_cache: bool) -> None:  # noqa: B027
+        """Raise `Refused` for a build that this kind cannot do. Nothing has been downloaded yet."""
+
+    def sandbox(self, *, required: bool = False) -> Sandbox:
+        return find_sandbox(on_host=self.uses_host_programs, required=required)
+
+    def prepare(self) -> None:
+        """Download all that the compile and the gate will need."""
+        _ = self.build_environment
+        self._prepare_gate()
+
+    @cached_property
+    def build_environment(self) -> BuildEnvironment:
+        return self._provide()
+
+    def compile(self, task: CompileTask, log: Path, on_progress: OnProgress) -> Compiled:
+        return task.run(self.build_environment, self.sandbox(), log, on_progress)
+
+    def verify_environment(self) -> VerifyEnvironment:
+        """Where the gate imports the wheel."""
+        return VerifyEnvironment(stand_in=self.build.stand_in)
+
+    @abstractmethod
+    def _provide(self) -> BuildEnvironment:
+        """Find or download the compilers, Python and torch."""
+
+    def _prepare_gate(self) -> None:
+        # If the gate's tool cannot be had, that is to show before hours of compiling.
+        if self.build.combination.runtime.kind == "cuda":
+            tools.cuobjdump(host=self.uses_host_programs)
