@@ -3,7 +3,7 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from farm.cli.output import result, say
 from farm.errors import BadInput
 from farm.system.signing import PublicKeys
 
+if TYPE_CHECKING:
+    from farm.doctor.problem import Problem
+
 commands = typer.Typer()
 
 
@@ -22,38 +25,67 @@ class Tool(StrEnum):
     uv = "uv"
 
 
-IndexUrl = Annotated[str | None, option("index", "The index's root.", "URL")]
+IndexUrl = Annotated[
+    str | None,
+    option("index", "The address of a wheelfarm index, such as https://example.org/wheels.", "URL"),
+]
 Python = Annotated[
     str | None, option("python", "An interpreter or an environment's folder. Default: the active one.", "EXE")
 ]
-Facts = Annotated[Path | None, option("facts", "Another machine, as `doctor --json` describes it.", "FILE")]
-Gpus = Annotated[list[str] | None, option("arch", "The GPUs that this is for: sm90, 9.0 or H100.", "GPU")]
-Timeout = Annotated[int, option("timeout", "How long one import may take.", "SECONDS", min=1, max=3600)]
+Facts = Annotated[
+    Path | None, option("facts", "Work for another machine: the output of `doctor --json` there.", "FILE")
+]
+Gpus = Annotated[
+    list[str] | None,
+    option("arch", "The target GPU, such as sm90, 9.0 or H100. Default: this machine's.", "GPU"),
+]
+Timeout = Annotated[
+    int, option("timeout", "Give up on importing a module after this time.", "SECONDS", min=1, max=3600)
+]
 
 
 @commands.command()
 def install(
     names: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="Packages or modules, with any version.")
+        list[str],
+        typer.Argument(
+            metavar="NAME...", help="Packages or modules, such as flash-attn or 'flash-attn<2.8'."
+        ),
     ],
     index: IndexUrl = None,
     python: Python = None,
     facts: Facts = None,
     arch: Gpus = None,
     variant: Annotated[
-        list[str] | None, option("variant", "Prefer this variant: hdim64, or local.", "NAME")
+        list[str] | None,
+        option(
+            "variant",
+            "Prefer a special wheel: hdim64 has fewer kernels, local is for your own build of torch.",
+            "NAME",
+        ),
     ] = None,
     dry_run: Annotated[bool, option("dry-run", "Print the pip command and install nothing.")] = False,
     requirements: Annotated[
         Path | None, option("requirements", "Write a hashed requirements file and install nothing.", "FILE")
     ] = None,
     installer: Annotated[
-        Tool | None, option("installer", "Default: the environment's pip, or else uv.", case_sensitive=False)
+        Tool | None,
+        option(
+            "installer",
+            "What installs the wheels. Default: the environment's pip, or else uv.",
+            case_sensitive=False,
+        ),
     ] = None,
-    build: Annotated[bool, option("build", "Compile for this environment where no wheel fits.")] = False,
+    build: Annotated[
+        bool, option("build", "Compile a wheel if neither the index nor your store has one that fits.")
+    ] = False,
     toolchain: Annotated[
         o.Kind | None,
-        option("toolchain", "For --build. Default: managed where possible.", case_sensitive=False),
+        option(
+            "toolchain",
+            "Compilers for --build: managed (downloaded; the default where possible) or host.",
+            case_sensitive=False,
+        ),
     ] = None,
     jobs: o.Jobs = None,
     store: o.StoreLocation = None,
@@ -62,6 +94,7 @@ def install(
     public_key: PublicKey = None,
 ) -> None:
     """Choose the wheels that fit this machine, install them and import them."""
+    # Imported here, as in every command, so that `--help` stays quick.
     from farm.cli import installing
 
     _at_most_one(python=python, facts=facts)
@@ -69,7 +102,7 @@ def install(
         raise BadInput("Say where the wheels come from: --index URL, or --build to compile them here.")
     if build and (facts or requirements):
         raise BadInput(
-            "--build compiles for the environment at hand, and its wheels are on no index. For --facts or "
+            "--build compiles for this environment, and its wheels are on no index. For --facts or "
             "--requirements, make them with `wheelfarm build` and serve them first."
         )
     if toolchain is o.Kind.container:
@@ -80,16 +113,17 @@ def install(
     builder = installing.LocalBuilder(toolchain, jobs, store, dry_run) if build else None
     session = installing.prepare(
         names,
-        index,
-        python,
-        facts,
-        arch or (),
-        variant or (),
-        builder,
-        timeout,
-        dry_run or bool(requirements),
+        url=index,
+        python=python,
+        facts=facts,
+        archs=arch or (),
+        variant=variant or (),
+        builder=builder,
+        timeout=timeout,
+        installs_nothing=dry_run or bool(requirements),
     )
     if keys:
+        # The pip command of a dry run is the only outcome that pins no hashes.
         is_hashed = bool(requirements) or not dry_run
         session = installing.with_checked_signatures(session, keys, is_hashed=is_hashed)
     if requirements:
@@ -97,7 +131,7 @@ def install(
     elif dry_run:
         installing.print_command(session, as_json=as_json)
     else:
-        installing.carry_out(session, installer, timeout, as_json=as_json)
+        installing.install_and_check(session, installer, timeout, as_json=as_json)
 
 
 @commands.command()
@@ -105,15 +139,14 @@ def doctor(
     python: Python = None,
     facts: Facts = None,
     log: Annotated[
-        str | None, option("log", "Explain a traceback or build log; - reads it in.", "FILE")
+        str | None, option("log", "Explain a traceback or a build log. Give - for standard input.", "FILE")
     ] = None,
     index: IndexUrl = None,
     arch: Gpus = None,
     timeout: Timeout = 60,
     as_json: o.Json = False,
 ) -> None:
-    """Say what is wrong with an environment or in a log, and how to mend it."""
-    from farm.doctor import logs
+    """Say what is wrong with an environment or in a log, and how to fix it."""
     from farm.doctor.examine import Report, examine_facts, examine_python
     from farm.doctor.facts import read_facts, with_gpus
     from farm.install import report
@@ -122,28 +155,48 @@ def doctor(
     from farm.system.probe import find_python
 
     _at_most_one(python=python, facts=facts, log=log)
-    source, interpreter, nothing = Index(index) if index else None, None, "No problem found."
+    wheel_index = Index(index) if index else None
+    interpreter = None
+    nothing_found = "No problem found."
     if log is not None:
-        if log == "-" and sys.stdin is None:
-            raise BadInput("--log - reads standard input, which is closed. Give the log's file.")
-        if log == "-" and sys.stdin.isatty():
-            say("Paste the log, then press Ctrl-D.")
-        found = Report(None, logs.explain(sys.stdin.buffer) if log == "-" else logs.explain_file(Path(log)))
-        nothing = (
+        diagnosis = Report(None, _explain_log(log))
+        nothing_found = (
             "No known cause: no rule matches this log. `wheelfarm doctor` examines the environment itself."
         )
     elif facts:
-        found = examine_facts(with_gpus(read_facts(facts), arch or ()))
+        diagnosis = examine_facts(with_gpus(read_facts(facts), arch or ()))
     else:
         interpreter = find_python(python)
-        found = examine_python(interpreter, arch or (), timeout)
-    advisor = Advisor(found.machine, interpreter, found.has_pip, source, bool(arch), found.distributions)
-    found = report.advised(found, advisor)
-    summary = f"Problems found: {len(found.findings)}." if found.findings else nothing
-    result(report.as_text(found, nothing), {"summary": summary, **report.as_data(found)}, as_json=as_json)
-    raise typer.Exit(1 if found.findings else 0)
+        diagnosis = examine_python(interpreter, arch or (), timeout)
+    advisor = Advisor(
+        machine=diagnosis.machine,
+        python=interpreter,
+        has_pip=diagnosis.has_pip,
+        index=wheel_index,
+        arch_was_given=bool(arch),
+        distributions=diagnosis.distributions,
+    )
+    diagnosis = report.advised(diagnosis, advisor)
+    summary = f"Problems found: {len(diagnosis.problems)}." if diagnosis.problems else nothing_found
+    data = {"summary": summary, **report.as_data(diagnosis)}
+    result(report.as_text(diagnosis, nothing_found), data, as_json=as_json)
+    raise typer.Exit(1 if diagnosis.problems else 0)
 
 
-def _at_most_one(**given: object) -> None:
-    if len(named := [f"--{name}" for name, value in given.items() if value is not None]) > 1:
-        raise BadInput(f"{' and '.join(named)} each say what to look at. Give one of them.")
+def _explain_log(log: str) -> "list[Problem]":
+    from farm.doctor import logs
+
+    if log != "-":
+        return logs.explain_file(Path(log))
+    if sys.stdin is None:
+        raise BadInput("--log - reads standard input, which is closed. Give the log's file.")
+    # Without a prompt, the command would seem to hang.
+    if sys.stdin.isatty():
+        say("Paste the log, then press Ctrl-D.")
+    return logs.explain(sys.stdin.buffer)
+
+
+def _at_most_one(**options: object) -> None:
+    given = [f"--{name}" for name, value in options.items() if value is not None]
+    if len(given) > 1:
+        raise BadInput(f"{' and '.join(given)} each say what to look at. Give one of them.")

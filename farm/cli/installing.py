@@ -1,4 +1,4 @@
-"""The three ends of `install`: a command, a requirements file, or the wheels installed and checked."""
+"""The three ways in which `install` ends: with a pip command, a requirements file, or an installation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,10 @@ import typer
 
 from farm.cli.options import Kind
 from farm.cli.output import result, say
-from farm.doctor.examine import examine_python
+from farm.doctor.examine import Report, examine_python
 from farm.doctor.facts import read_facts, with_gpus
 from farm.errors import BadInput, FarmError, Refused
-from farm.install import building, installer, report
+from farm.install import building, installer, own_store, report, requirements
 from farm.install.advice import Advisor
 from farm.install.finder import WheelFinder
 from farm.install.index import TOKEN_VARIABLE, Candidate, Index
@@ -29,56 +29,76 @@ from farm.units import size
 
 @dataclass(frozen=True)
 class LocalBuilder:
+    """What `--build` adds: wheels from the user's own store, compiled first where it has none."""
+
     toolchain: Kind | None
     jobs: int | None
     store: str | None
     dry_run: bool
 
-    def build(self, target: Target, variants: Variants, want: InstallRequest) -> list[Candidate]:
+    def build(self, target: Target, variants: Variants, request: InstallRequest) -> list[Candidate]:
+        store = open_store(self.store)
+        # This comes before the choice of a build, since a stored wheel needs no compiler and no recipe.
+        if stored := own_store.fitting_wheels(request, target.machine, variants, store):
+            return stored
+
+        # These are slow to import, and most installs compile nothing.
         from farm import pipeline, planning
         from farm.cli import running
 
-        assert target.python
-        build = building.choose(want, target.python, target.machine, variants, self.toolchain)
+        assert target.python  # --build cannot be combined with --facts.
+        build = building.choose(request, target.python, target.machine, variants, self.toolchain)
         if self.dry_run:
-            return building.promised(build)
-        store = open_store(self.store)
+            return building.planned_wheels(build)
         (outcome,) = running.build_all(
             planning.standings([build], store), store, pipeline.BuildSettings(self.jobs)
         )
         if not outcome.record:
-            raise (Refused if outcome.status == "refused" else FarmError)("Nothing was installed.")
-        return building.offers(build, store)
+            # `build_all` has printed the reason.
+            error = Refused if outcome.status == "refused" else FarmError
+            raise error("Nothing was installed.")
+        return own_store.built_wheels(build, store)
 
-    def fetch(self, offer: Candidate, to: Path) -> None:
-        fetch(open_store(self.store).objects, layout.wheel(offer.filename, offer.sha256), offer.sha256, to)
+    def fetch(self, wheel: Candidate, to: Path) -> None:
+        fetch(open_store(self.store).objects, layout.wheel(wheel.filename, wheel.sha256), wheel.sha256, to)
 
 
 @dataclass(frozen=True)
 class InstallSession:
+    """The wheels that were chosen, with all that is needed to fetch them and to report on them."""
+
     target: Target
-    choice: WheelSet
+    wheel_set: WheelSet
     advisor: Advisor
     builder: LocalBuilder | None
 
     def lines(self) -> list[str]:
-        wheels = self.choice.wheels.values()
-        rows = [
-            f"  {each.filename}  {each.evidence}{f', {size(each.size)}' if each.size else ''}"
-            for each in wheels
-        ]
-        return [f"For {self.target.machine}:", *rows, *self.choice.notes]
+        lines = [f"For {self.target.machine}:"]
+        for wheel in self.wheel_set.wheels.values():
+            line = f"  {wheel.filename}  {wheel.evidence}"
+            if wheel.size:  # A wheel that is yet to be built has none.
+                line += f", {size(wheel.size)}"
+            lines.append(line)
+        return [*lines, *self.wheel_set.notes]
 
     def data(self, **more: object) -> dict[str, Any]:
+        """What `--json` prints."""
         keys = {"filename", "sha256", "size", "evidence", "modules"}
-        wheels = [{"pin": each.pin, **each.model_dump(include=keys)} for each in self.choice.wheels.values()]
-        return {"facts": self.target.machine.as_facts(), "wheels": wheels, "notes": self.choice.notes, **more}
+        wheels = []
+        for wheel in self.wheel_set.wheels.values():
+            wheels.append({"pin": wheel.pin, **wheel.model_dump(include=keys)})
+        facts = self.target.machine.as_facts()
+        return {"facts": facts, "wheels": wheels, "notes": self.wheel_set.notes, **more}
 
-    def fetch(self, offer: Candidate, to: Path) -> None:
-        if self.builder and not offer.url:
-            self.builder.fetch(offer, to)
+    def is_from_own_store(self, wheel: Candidate) -> bool:
+        """Only with --build. Otherwise an index could skip the signature by leaving out an address."""
+        return self.builder is not None and not wheel.url
+
+    def fetch(self, wheel: Candidate, to: Path) -> None:
+        if self.builder and self.is_from_own_store(wheel):
+            self.builder.fetch(wheel, to)
         elif self.advisor.index:
-            self.advisor.index.download(offer, to)
+            self.advisor.index.download(wheel, to)
 
 
 def prepare(
@@ -92,107 +112,114 @@ def prepare(
     timeout: int,
     installs_nothing: bool,
 ) -> InstallSession:
-    """What is quick to refuse comes before the import of torch."""
-    index, described = Index(url) if url else None, read_facts(facts) if facts else None
-    variants, wants = Variants.parse(variant, local=bool(builder)), read_requests(names, index)
-    if described and installs_nothing:
-        target = Target(with_gpus(described, archs))
+    """Read the options, examine the environment and choose the wheels."""
+    # What is quick to refuse comes before the probe, which takes seconds to import torch.
+    index = Index(url) if url else None
+    described_machine = read_facts(facts) if facts else None
+    # --build makes a wheel for this very build of torch, so it accepts one too.
+    variants = Variants.parse(variant, local=builder is not None)
+    requests = read_requests(names, index)
+
+    if described_machine and installs_nothing:
+        target = Target(with_gpus(described_machine, archs))
     else:
-        target = probe_target(find_python(python), described, archs, timeout)
-    advisor = Advisor(target.machine, target.python, target.has_pip, index, bool(archs or facts))
-    build = partial(builder.build, target, variants) if builder else None
-    return InstallSession(
-        target,
-        plan(wants, WheelFinder(target.machine, index, variants), target, advisor, build),
-        advisor,
-        builder,
+        target = probe_target(find_python(python), described_machine, archs, timeout)
+    advisor = Advisor(
+        target.machine, target.python, target.has_pip, index, arch_was_given=bool(archs or facts)
     )
+    finder = WheelFinder(target.machine, index, variants)
+    build = partial(builder.build, target, variants) if builder else None
+    wheel_set = plan(requests, finder, target, advisor, build)
+    return InstallSession(target, wheel_set, advisor, builder)
 
 
 def with_checked_signatures(session: InstallSession, keys: PublicKeys, *, is_hashed: bool) -> InstallSession:
-    """Check the index's listing against the signatures. `is_hashed`: the download is checked against it."""
+    """Check each wheel's name, hash and requirements, as the index lists them, against its signature.
+
+    `is_hashed` says whether the download will be checked against that hash.
+    """
     index = session.advisor.index
-    for offer in session.choice.wheels.values():
-        # One without an address is taken from the user's own store, where --build has put it.
-        if index and (offer.url or not session.builder):
-            try:
-                keys.verify(index.signature(offer), offer.filename, offer.sha256, offer.requires_dist)
-            except NotSigned as problem:
-                raise NotSigned(
-                    f"{problem}\nNothing was installed. Tell whoever runs {index.root}."
-                ) from None
-    notes = ["The signature of each wheel from the index is good."]
+    for wheel in session.wheel_set.wheels.values():
+        # The user's own store is trusted, and what --build puts there is not signed.
+        if not index or session.is_from_own_store(wheel):
+            continue
+        try:
+            keys.verify(index.signature(wheel), wheel.filename, wheel.sha256, wheel.requires_dist)
+        except NotSigned as error:
+            raise NotSigned(f"{error}\nNothing was installed. Tell whoever runs {index.root}.") from None
+    notes = [*session.wheel_set.notes, "The signature of each wheel from the index is good."]
     if not is_hashed:
         notes.append("pip checks no signature. --requirements FILE pins the signed hashes.")
-    return replace(session, choice=replace(session.choice, notes=(*session.choice.notes, *notes)))
+    return replace(session, wheel_set=replace(session.wheel_set, notes=tuple(notes)))
 
 
 def print_command(session: InstallSession, *, as_json: bool) -> None:
     """All but the command is a comment, so that the output can go to a shell."""
-    index, lines, command = session.advisor.index, session.lines(), None
-    if index and all(offer.url for offer in session.choice.wheels.values()):
-        command = installer.pip_command(session.choice, session.target.machine, index, _pip(session))
-        lines += [f"Set {TOKEN_VARIABLE} to the index's token."] if index.needs_token else []
+    index = session.advisor.index
+    remarks = session.lines()
+    command = None
+    if index and all(wheel.url for wheel in session.wheel_set.wheels.values()):
+        pip_install = _pip_install(session.advisor)
+        command = installer.pip_command(session.wheel_set, session.target.machine, index, pip_install)
+        if index.needs_token:
+            remarks.append(f"Set {TOKEN_VARIABLE} to the index's token.")
     else:
-        lines.append(
-            "There is no pip command for a wheel that is on no index. Leave --dry-run out to build it."
+        remarks.append(
+            "There is no pip command for a wheel that is on no index. Leave --dry-run out to install it."
         )
-    comments = [f"# {' '.join(line.splitlines())}" for line in lines]
-    result("\n".join(filter(None, [*comments, command])), session.data(command=command), as_json=as_json)
+    # A note may quote the index. A line break in it would end the comment, and the shell would run the rest.
+    lines = [f"# {' '.join(remark.splitlines())}" for remark in remarks]
+    if command:
+        lines.append(command)
+    result("\n".join(lines), session.data(command=command), as_json=as_json)
 
 
-def _pip(session: InstallSession) -> str:
-    advisor = session.advisor
-    return (
-        replace(advisor, python=None) if advisor.python == find_python(None) and advisor.has_pip else advisor
-    ).pip("install")
+def _pip_install(advisor: Advisor) -> str:
+    """A plain `pip install` for the active environment, and one that names the Python for any other."""
+    if advisor.python == find_python(None) and advisor.has_pip:
+        advisor = replace(advisor, python=None)
+    return advisor.pip("install")
 
 
 def write_requirements(session: InstallSession, file: Path, *, as_json: bool) -> None:
-    assert session.advisor.index
-    text = installer.requirements_file(session.choice, session.target.machine, session.advisor.index)
-    if _is_someone_elses(file):
+    assert session.advisor.index  # --requirements cannot be combined with --build.
+    text = requirements.requirements_file(session.wheel_set, session.target.machine, session.advisor.index)
+    if not requirements.may_overwrite(file):
         raise BadInput(f"{file} was not written by wheelfarm, and is left as it is. Choose another name.")
     file.write_text(text, encoding="utf-8")
     lines = [*session.lines(), f"Wrote {file}. Install it with: pip install --no-deps -r {file}"]
     result("\n".join(lines), session.data(requirements=str(file)), as_json=as_json)
 
 
-def _is_someone_elses(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    heading = installer.HEADING.encode()
-    with file.open("rb") as opened:
-        return opened.read(len(heading)) not in (b"", heading)
-
-
-def carry_out(session: InstallSession, tool: str | None, timeout: int, *, as_json: bool) -> None:
-    target, wheels = session.target, session.choice.wheels
-    assert target.python
+def install_and_check(session: InstallSession, tool: str | None, timeout: int, *, as_json: bool) -> None:
+    """Install the wheels, then have doctor read their binaries and import their modules."""
+    target = session.target
+    assert target.python  # Only a dry run and --requirements go without one.
     if tool == "pip" and not target.has_pip:
         raise BadInput(f"{target.python} has no pip. Leave --installer out, and uv is used.")
     say("\n".join(session.lines()))
     uses_uv = tool == "uv" or not target.has_pip
-    installer.Installer(target.python, uses_uv).install(session.choice, target.machine, session.fetch)
-    modules = session.choice.imports
-    checked = report.advised(
-        examine_python(target.python, target.machine.gpus, timeout, modules), session.advisor
+    installer.Installer(target.python, uses_uv).install(session.wheel_set, target.machine, session.fetch)
+
+    checked = examine_python(target.python, target.machine.gpus, timeout, only=session.wheel_set.imports)
+    checked = report.advised(checked, session.advisor)
+    # The machine and the wheels have been printed already.
+    details = report.as_text(replace(checked, machine=None, examined=[]), nothing_found="")
+    data = session.data(
+        notes=[*session.wheel_set.notes, *checked.notes],
+        installed=True,
+        findings=report.as_data(checked)["findings"],
     )
-    done = f"Installed {', '.join(offer.pin for offer in wheels.values())} into {target.python}"
-    imported = [
-        name
-        for each in modules.values()
-        for name in each
-        if not any(note.startswith(f"{name} ") for note in checked.notes)
-    ]
-    verdict = (
-        "but:" if checked.findings else f"and imported {', '.join(dict.fromkeys(imported)) or 'nothing'}."
-    )
-    text = report.as_text(replace(checked, machine=None, examined=[]), "")
-    data = session.data(installed=True, findings=report.as_data(checked)["findings"])
-    result(
-        f"{done}, {verdict}\n{text}".strip(),
-        data | {"notes": [*data["notes"], *checked.notes]},
-        as_json=as_json,
-    )
-    raise typer.Exit(1 if checked.findings else 0)
+    result(f"{_summary(session, checked)}\n{details}".strip(), data, as_json=as_json)
+    raise typer.Exit(1 if checked.problems else 0)
+
+
+def _summary(session: InstallSession, checked: Report) -> str:
+    pins = ", ".join(wheel.pin for wheel in session.wheel_set.wheels.values())
+    installed = f"Installed {pins} into {session.target.python}"
+    if checked.problems:
+        return f"{installed}, but:"
+    imported = []
+    for modules in session.wheel_set.imports.values():
+        imported += [module for module in modules if module not in checked.need_driver]
+    return f"{installed}, and imported {', '.join(dict.fromkeys(imported)) or 'nothing'}."

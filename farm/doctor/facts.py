@@ -1,4 +1,4 @@
-"""Read a `--facts` file, and put the GPUs of `--arch` in place of a machine's own."""
+"""Describe another machine than this one: by a `--facts` file, or by the GPUs of `--arch`."""
 
 import re
 from collections.abc import Sequence
@@ -8,64 +8,86 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from farm.combos import Machine, parse_archs
+from farm.combos import Arch, Machine, parse_archs
 from farm.errors import BadInput
 from farm.inputs import NotParsed, read_json
 
 MAX_FACTS_BYTES = 1024 * 1024
 MAX_FACT_LENGTH = 1000
-_SOURCE = "`wheelfarm doctor --json` on that machine writes such a file."
+_ERRORS_SHOWN = 5
+_HOW_TO_GET_ONE = "`wheelfarm doctor --json` on that machine writes such a file."
 
 
 def read_facts(file: Path) -> Machine:
-    """The facts alone, or any object that holds them under "facts", as doctor's report does."""
-    written = _read(file)
-    written = written.get("facts", written) if isinstance(written, dict) else written
-    if not isinstance(written, dict):
-        raise BadInput(f"{file} does not hold the facts of one machine. {_SOURCE}")
+    """The file holds the facts alone, or holds them under "facts", as doctor's report does."""
+    written = _read_object(file)
     _require_short(written, file)
+    # People also write these files by hand.
     facts = {key.strip().lower().replace("-", "_"): value for key, value in written.items()}
-    if unknown := next((key for key in facts if key not in Machine.model_fields), None):
-        close = get_close_matches(unknown, Machine.model_fields, n=1)
-        raise BadInput(
-            f"{file}: unknown key {unknown!r}. {f'Did you mean {close[0]!r}?' if close else _SOURCE}"
-        )
-    try:
-        machine = Machine.model_validate(
-            {key: None if value == "" else value for key, value in facts.items()}
-        )
-    except ValidationError as invalid:
-        lines = (
-            f"{file}: {e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in invalid.errors()[:5]
-        )
-        raise BadInput("\n".join([*lines, _SOURCE])) from None
-    if machine.torch and not facts.keys() & {"torch_cuda", "torch_hip"}:
+    _require_known_keys(facts, file)
+    machine = _validated(facts, file)
+    # Without this guard, a forgotten key would be diagnosed as a CPU build of torch.
+    if machine.torch and "torch_cuda" not in facts and "torch_hip" not in facts:
         raise BadInput(
             f"{file} does not say what torch is built for. Give torch_cuda, or null for a CPU build."
         )
     return machine
 
 
-def _read(file: Path) -> Any:
+def _read_object(file: Path) -> dict[str, Any]:
     try:
-        return read_json(file, MAX_FACTS_BYTES, "facts")
+        content = read_json(file, MAX_FACTS_BYTES, "facts")
     except NotParsed as error:
-        raise BadInput(f"{error} {_SOURCE}") from None
+        raise BadInput(f"{error} {_HOW_TO_GET_ONE}") from None
+    if isinstance(content, dict):
+        content = content.get("facts", content)
+    if not isinstance(content, dict):
+        raise BadInput(f"{file} does not hold the facts of one machine. {_HOW_TO_GET_ONE}")
+    return content
 
 
 def _require_short(value: object, file: Path) -> None:
     """Versions are parsed long after this, and Python refuses a number with thousands of digits."""
-    if isinstance(value, dict | list):
-        for inner in [*value, *value.values()] if isinstance(value, dict) else value:
-            _require_short(inner, file)
+    if isinstance(value, dict):
+        _require_short([*value.keys(), *value.values()], file)
+    elif isinstance(value, list):
+        for item in value:
+            _require_short(item, file)
     elif isinstance(value, str) and len(value) > MAX_FACT_LENGTH:
         raise BadInput(f"{file}: {value[:40]!r}... is longer than the limit of {MAX_FACT_LENGTH} characters.")
 
 
+def _require_known_keys(facts: dict[str, Any], file: Path) -> None:
+    """A mistyped key would otherwise be ignored, and the answer would be for another machine."""
+    for key in facts:
+        if key not in Machine.model_fields:
+            similar = get_close_matches(key, Machine.model_fields, n=1)
+            advice = f"Did you mean {similar[0]!r}?" if similar else _HOW_TO_GET_ONE
+            raise BadInput(f"{file}: unknown key {key!r}. {advice}")
+
+
+def _validated(facts: dict[str, Any], file: Path) -> Machine:
+    # A script that fills in a template leaves "" for what the machine does not have.
+    values = {key: None if value == "" else value for key, value in facts.items()}
+    try:
+        return Machine.model_validate(values)
+    except ValidationError as invalid:
+        lines = []
+        for error in invalid.errors()[:_ERRORS_SHOWN]:
+            reason = error["msg"].removeprefix("Value error, ")
+            lines.append(f"{file}: {error['loc'][0]}: {reason}")
+        raise BadInput("\n".join([*lines, _HOW_TO_GET_ONE])) from None
+
+
 def with_gpus(machine: Machine, given: Sequence[str]) -> Machine:
-    """Other GPUs stand in another machine, of whose driver this one says nothing."""
-    parts = [part for each in given for part in re.split("[,;]", each) if part.strip()]
-    archs = tuple(sorted({arch for part in parts for arch in parse_archs(part)}))
+    """The machine with the GPUs that `--arch` names in place of its own."""
+    named: set[Arch] = set()
+    for option in given:
+        for name in re.split("[,;]", option):
+            if name.strip():
+                named.update(parse_archs(name))
+    archs = tuple(sorted(named))
     if not archs or archs == machine.archs:
         return machine
+    # Other GPUs are in another machine, of whose driver this one says nothing.
     return machine.model_copy(update={"gpus": tuple(map(str, archs)), "driver": None})

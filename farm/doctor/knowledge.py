@@ -1,4 +1,4 @@
-"""The rules, loaded: general ones from this folder, and each package's from its recipe's folder."""
+"""Load the rules: the general ones from this folder, and each package's from its recipe's folder."""
 
 from functools import cache
 from pathlib import Path
@@ -11,43 +11,58 @@ RULES_FILE = "doctor.toml"
 
 def load_rules(folder: Path) -> PackageRules:
     """The rules in a recipe's folder; none if it has no such file. Raises BadInput for invalid ones."""
-    return load_table(PackageRules, folder / RULES_FILE) if (folder / RULES_FILE).exists() else PackageRules()
+    file = folder / RULES_FILE
+    return load_table(PackageRules, file) if file.exists() else PackageRules()
 
 
 @cache
 def general() -> GeneralRules:
+    """The rules that hold for any extension."""
     return load_table(GeneralRules, Path(__file__).with_name("rules.toml"))
 
 
 @cache
 def packages() -> dict[str, PackageRules]:
-    """Every package in the catalogue. A recipe's modules count, so a plain one needs no rules."""
-    folders = sorted(
-        {file.parent for name in (RECIPE_FILE, RULES_FILE) for file in CATALOGUE.glob(f"*/{name}")}
-    )
+    """The rules of every package in the catalogue, by its name."""
+    # Either file is enough: a plain recipe needs no rules, and doctor can know a package without a recipe.
+    files = [*CATALOGUE.glob(f"*/{RECIPE_FILE}"), *CATALOGUE.glob(f"*/{RULES_FILE}")]
+    folders = sorted({file.parent for file in files})
     written = {folder.name: load_rules(folder) for folder in folders}
+    # A part of another package may have a recipe of its own. It is examined under that package's name.
     parts = {part for rules in written.values() for part in rules.distributions}
-    return {name: _with_modules(name, rules) for name, rules in written.items() if name not in parts}
+    return {name: _with_recipe_modules(name, rules) for name, rules in written.items() if name not in parts}
 
 
-def _with_modules(name: str, rules: PackageRules) -> PackageRules:
-    files = (CATALOGUE / each / RECIPE_FILE for each in (name, *rules.distributions))
-    releases = [release for file in files if file.exists() for release in load_recipe(file).release]
-    modules = tuple(
-        dict.fromkeys([*rules.modules, *(module for each in releases for module in each.modules)])
-    )
+def _with_recipe_modules(name: str, rules: PackageRules) -> PackageRules:
+    """Add the modules that the recipes list, so that the rules need not repeat them."""
+    listed = list(rules.modules)
+    for distribution in (name, *rules.distributions):
+        file = CATALOGUE / distribution / RECIPE_FILE
+        if file.exists():
+            for release in load_recipe(file).release:
+                listed += release.modules
+    modules = tuple(dict.fromkeys(listed))
+    # `imports = []` means that nothing is imported, which differs from leaving the key out.
     imports = rules.imports if "imports" in rules.model_fields_set else modules
     return rules.model_copy(update={"modules": modules, "imports": imports})
 
 
 @cache
 def providers() -> dict[str, str]:
-    """Each known module's package."""
-    return {module: name for name, rules in reversed(packages().items()) for module in rules.modules}
+    """The package of each known module. Where several have the module, it is the first by name."""
+    package_by_module = {}
+    for name, rules in reversed(packages().items()):
+        for module in rules.modules:
+            package_by_module[module] = name
+    return package_by_module
 
 
 def family(distribution: str) -> str:
-    """The package that a distribution is a part of, which is most often itself."""
-    return next(
-        (name for name, rules in packages().items() if distribution in rules.distributions), distribution
-    )
+    """The package that a distribution is a part of, which is most often itself.
+
+    For example, transformer-engine-torch is a part of transformer-engine.
+    """
+    for name, rules in packages().items():
+        if distribution in rules.distributions:
+            return name
+    return distribution

@@ -8,32 +8,78 @@ import re
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import regex
 
-_PIECES = re.compile(r"""(\{\w+(?::[^{}]+)?\}|\.\.\.|\s+|['"`]|\$$)""")
-_QUOTE = r"""(?:\\?['"`]|\xe2\x80[\x98\x99\x9c\x9d])?"""
-_WORD_END = r"(?!\w|\.\w)"
-_KINDS = {
-    # A word can end only at a separator, so a failed match need not give it back letter by letter.
-    "": r"\w{1,2000}+(?:[.+-]{1,20}+\w{1,2000}+){0,50}",
-    "number": r"\d{1,6}(?:\.\d{1,6}){0,3}",
-    "symbol": r"\w[\w:~]{0,2000}(?:\([^()\n]{0,1000}\))?",
-}
 MAX_PATTERN_LENGTH = 1000
-_LONGEST_GAP_BYTES = {"": 2002, "number": 27, "symbol": 3003}
-"""The most of each of `_KINDS` that is sure to be matched whole."""
+
+# What has a meaning in a pattern: a {gap}, `...`, spaces, a quote, and `$` at the end.
+_SPECIAL = re.compile(r"""(\{\w+(?::[^{}]+)?\}|\.\.\.|\s+|['"`]|\$$)""")
+_QUOTES = ("'", '"', "`")
+# A plain quote, an escaped one, a curly one in UTF-8, or none.
+_ANY_QUOTE = r"""(?:\\?['"`]|\xe2\x80[\x98\x99\x9c\x9d])?"""
+_WORD_END = r"(?!\w|\.\w)"
+_MAX_SPECIAL_BYTES = 300
+"""No `...`, space, quote or `$` matches more."""
 _STEP_BYTES = 4 * 1024
-_SLICE_BYTES, _PREFIX_BYTES = 1024, 32
+"""How far one run of the regular expression advances through the log."""
+_SLICE_BYTES = 1024
+_PREFIX_BYTES = 32
+"""How much of a pattern's word is looked up in the vocabulary."""
+
+
+class _GapKind(NamedTuple):
+    regex: str
+    max_bytes: int
+    """The most that is sure to be matched whole."""
+
+
+_GAP_KINDS = {
+    # A word can end only at a separator, so a failed match need not give it back letter by letter.
+    "": _GapKind(r"\w{1,2000}+(?:[.+-]{1,20}+\w{1,2000}+){0,50}", 2002),
+    "number": _GapKind(r"\d{1,6}(?:\.\d{1,6}){0,3}", 27),
+    "symbol": _GapKind(r"\w[\w:~]{0,2000}(?:\([^()\n]{0,1000}\))?", 3003),
+}
+
+
+class _Gap(NamedTuple):
+    """`{name}`, `{name:number}`, `{name:symbol}` or `{name:one|other}`. The name `_` captures nothing."""
+
+    name: str
+    kind: str
+
+    @classmethod
+    def parse(cls, piece: str) -> "_Gap | None":
+        if not piece.startswith("{"):
+            return None
+        name, _, kind = piece[1:-1].partition(":")
+        return cls(name, kind)
+
+    @property
+    def choices(self) -> list[str]:
+        return [] if self.kind in _GAP_KINDS else self.kind.split("|")
+
+    @property
+    def regex(self) -> str:
+        body = "|".join(map(re.escape, self.choices)) if self.choices else _GAP_KINDS[self.kind].regex
+        group = f"(?:{body})" if self.name == "_" else f"(?P<{self.name}>{body})"
+        is_word = not self.kind
+        return group + _WORD_END if is_word else group
 
 
 def vocabulary_of(text: bytes) -> bytes:
-    """Logs repeat themselves, so most patterns are ruled out by a search of something far smaller."""
+    """The text's distinct words.
+
+    Logs repeat themselves, so a search of this far smaller text rules out most patterns.
+    """
     words = set(text.split())
     # A very long word, such as a row of dots, repeats itself too. Its slices overlap by a prefix.
-    for long in [word for word in words if len(word) > _SLICE_BYTES]:
-        words.remove(long)
-        words.update(long[at : at + _SLICE_BYTES + _PREFIX_BYTES] for at in range(0, len(long), _SLICE_BYTES))
+    long_words = [word for word in words if len(word) > _SLICE_BYTES]
+    for word in long_words:
+        words.remove(word)
+        for start in range(0, len(word), _SLICE_BYTES):
+            words.add(word[start : start + _SLICE_BYTES + _PREFIX_BYTES])
     return b" ".join(words)
 
 
@@ -41,81 +87,122 @@ class Pattern:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_PATTERN_LENGTH:
             raise ValueError(f"a pattern may have {MAX_PATTERN_LENGTH} characters.")
-        self._pieces = [piece for piece in _PIECES.split(text.strip().lower()) if piece]
-        if not self._pieces or _PIECES.fullmatch(self._pieces[0]):
+        self._pieces = [piece for piece in _SPECIAL.split(text.strip().lower()) if piece]
+        # A search is only fast if it starts with fixed text.
+        if not self._pieces or _SPECIAL.fullmatch(self._pieces[0]):
             raise ValueError(f"{text!r} must start with a word of the error.")
-        words = [piece for piece in self._pieces if not _PIECES.fullmatch(piece)]
-        if any(brace in word for word in words for brace in "{}"):
+
+        words = [piece for piece in self._pieces if not _SPECIAL.fullmatch(piece)]
+        if any("{" in word or "}" in word for word in words):
             raise ValueError(f"{text!r} has a brace that is not part of {{name}} or {{name:one|other}}.")
         self.words = sorted((word.encode() for word in words), key=len, reverse=True)
-        kinds = [piece[1:-1].partition(":")[2] for piece in self._pieces if piece.startswith("{")]
-        choices = [kind.encode().split(b"|") for kind in kinds if kind not in _KINDS]
-        self._needs = [*([word] for word in self.words[1:]), *choices]
-        """A match holds the longest word, and one of each of these."""
-        named = [piece[1:-1].partition(":")[0] for piece in self._pieces if piece.startswith("{")]
-        self.names = [name for name in named if name != "_"]
+        """The longest comes first, as the one least likely to be in a log by chance."""
+
+        gaps = list(filter(None, map(_Gap.parse, self._pieces)))
+        self.names = [gap.name for gap in gaps if gap.name != "_"]
         if len(set(self.names)) != len(self.names) or not all(map(str.isidentifier, self.names)):
             raise ValueError(f"{text!r} needs a different name, of letters, for each gap.")
+
+        self._required_choices = [[word] for word in self.words[1:]]
+        """A match holds the longest word, and one word from each of these lists."""
+        for gap in gaps:
+            if gap.choices:
+                self._required_choices.append([choice.encode() for choice in gap.choices])
 
     def __str__(self) -> str:
         return "".join(self._pieces)
 
     @cached_property
     def _regex(self) -> "regex.Pattern[bytes]":
-        first = _translate(self._pieces[0])
-        # Looking back after the first word, and not before it, keeps the fast search for a prefix.
-        start = rf"(?<![a-z]{first})" if self._pieces[0][0].isalpha() else ""
-        last = self._pieces[-1][-1]
-        end = _WORD_END if last in "'\"`" else r"(?!\w)" if last.isalnum() else ""
-        # Each `...` ends at the first place where the text up to the next `...` fits, and is not tried
-        # again. Otherwise the work would multiply by 300 with each of them.
-        rest = [(")(?>" if piece == "..." else "") + _translate(piece) for piece in self._pieces[1:]]
-        return regex.compile("".join([first, start, "(?:", *rest, end, ")"]).encode())
+        first_word, *rest = self._pieces
+        expression = _translate(first_word)
+        if first_word[0].isalpha():
+            # The match must not start inside a word. Looking back after the first word, and not
+            # before it, keeps the fast search for a prefix.
+            expression += rf"(?<![a-z]{expression})"
+        expression += "(?:"
+        for piece in rest:
+            if piece == "...":
+                # An atomic group: each `...` ends at the first place where the text up to the next one
+                # fits, and is not tried again. Otherwise the work would multiply by 300 with each.
+                expression += ")(?>"
+            expression += _translate(piece)
+        expression += _end_boundary(self._pieces[-1]) + ")"
+        return regex.compile(expression.encode())
 
     @cached_property
-    def _reach(self) -> int:
+    def _max_span(self) -> int:
         """More bytes than a match, and its look at what follows, can span."""
-        return sum(map(_longest, self._pieces)) + 8
+        return sum(map(_max_bytes, self._pieces)) + 8
 
     def matches(
         self, text: bytes, vocabulary: bytes, deadline: float | None = None
     ) -> Iterator["regex.Match[bytes]"]:
         """`text` is in lower case, and `vocabulary` is `vocabulary_of` it.
 
+        The regular expression runs only in windows around the pattern's longest word.
         Raises `TimeoutError` once `time.process_time()` has passed the deadline.
         """
         if not all(word[:_PREFIX_BYTES] in vocabulary for word in self.words):
             return
         position = 0
-        while (place := text.find(self.words[0], position)) >= 0:
-            # A match holds all of its words, so a long line that repeats only some is passed over.
-            position = max(position, place - self._reach)
-            step_end = place + _STEP_BYTES
-            end = step_end + self._reach
-            if all(any(text.find(word, position, end) >= 0 for word in need) for need in self._needs):
-                seconds = None if deadline is None else max(deadline - time.process_time(), 1e-6)
-                for found in self._regex.finditer(text, position, end, timeout=seconds):
-                    if found.start() >= step_end:
-                        break
-                    position = found.end()
-                    yield found
+        while (word_start := text.find(self.words[0], position)) >= 0:
+            position = max(position, word_start - self._max_span)
+            step_end = word_start + _STEP_BYTES
+            window_end = step_end + self._max_span
+            if self._has_every_word(text, position, window_end):
+                timeout = _seconds_until(deadline)
+                for match in self._regex.finditer(text, position, window_end, timeout=timeout):
+                    if match.start() >= step_end:
+                        break  # The window may have cut it short. The next one holds it whole.
+                    position = match.end()
+                    yield match
             position = max(position, step_end)
 
+    def _has_every_word(self, text: bytes, start: int, end: int) -> bool:
+        """This quickly passes over a long line that repeats only some of the pattern's words."""
+        for choices in self._required_choices:
+            if not any(text.find(word, start, end) >= 0 for word in choices):
+                return False
+        return True
 
-def _longest(piece: str) -> int:
-    if piece.startswith("{"):
-        return _LONGEST_GAP_BYTES.get(piece[1:-1].partition(":")[2], len(piece.encode()))
-    # No `...`, space, quote or `$` matches more than 300 bytes.
-    return 300 if _PIECES.fullmatch(piece) else len(piece.encode())
+
+def _seconds_until(deadline: float | None) -> float | None:
+    if deadline is None:
+        return None
+    # regex takes a negative timeout for none at all.
+    return max(deadline - time.process_time(), 1e-6)
+
+
+def _end_boundary(last_piece: str) -> str:
+    """What keeps a match from ending inside a word, so that `'torch'` does not match `'torchvision'`."""
+    last_character = last_piece[-1]
+    if last_character in _QUOTES:  # The log need not have the quote.
+        return _WORD_END
+    if last_character.isalnum():
+        return r"(?!\w)"
+    return ""
+
+
+def _max_bytes(piece: str) -> int:
+    gap = _Gap.parse(piece)
+    if gap and not gap.choices:
+        return _GAP_KINDS[gap.kind].max_bytes
+    if not gap and _SPECIAL.fullmatch(piece):
+        return _MAX_SPECIAL_BYTES
+    return len(piece.encode())
 
 
 def _translate(piece: str) -> str:
-    if piece.startswith("{"):
-        name, _, kind = piece[1:-1].partition(":")
-        choices = _KINDS.get(kind) or "|".join(map(re.escape, kind.split("|")))
-        group = "?:" if name == "_" else f"?P<{name}>"
-        return f"({group}{choices}){'' if kind else _WORD_END}"
+    """The regular expression for one piece. Every repetition in it is bounded."""
+    if gap := _Gap.parse(piece):
+        return gap.regex
     if piece.isspace():
         return r"\s{1,200}"
-    fixed = {"...": r"[^\n]{0,300}?", "$": r"[ \t]{0,200}(?![^\r\n])", **dict.fromkeys("'\"`", _QUOTE)}
-    return fixed.get(piece) or re.escape(piece)
+    if piece == "...":
+        return r"[^\n]{0,300}?"
+    if piece == "$":
+        return r"[ \t]{0,200}(?![^\r\n])"
+    if piece in _QUOTES:
+        return _ANY_QUOTE
+    return re.escape(piece)

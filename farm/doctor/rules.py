@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from enum import StrEnum
 from string import Formatter
 from typing import Annotated, Literal, Self
 
@@ -10,137 +11,204 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from farm.catalog import fields as f
+from farm.catalog import fields
 from farm.catalog.fields import Many, Table
-from farm.combos import Machine
+from farm.combos import Arch, Machine, Runtime
 from farm.doctor.patterns import Pattern
-from farm.doctor.versions import is_ours, parse_version, within
+from farm.doctor.versions import has_wheelfarm_tag, parse_version, within
 
-COMMANDS = ("install", "pip_install", "pip_uninstall", "install_torch", "doctor")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_DERIVED_VALUES = {"module": "package", "symbol": "reading"}
+"""A log rule that captures the first of these can also use the second in its text."""
 
 
-def _comparisons(versions: SpecifierSet) -> SpecifierSet:
-    if not all(each.operator in _COMPARISONS for each in versions):
+class StandardCommand(StrEnum):
+    """The commands that a rule can name in braces. Their words depend on the user's Python and index."""
+
+    INSTALL = "install"
+    PIP_INSTALL = "pip_install"
+    PIP_UNINSTALL = "pip_uninstall"
+    INSTALL_TORCH = "install_torch"
+    DOCTOR = "doctor"
+
+    @property
+    def placeholder(self) -> str:
+        return "{" + self.value + "}"
+
+
+def _only_comparisons(versions: SpecifierSet) -> SpecifierSet:
+    if not all(clause.operator in _COMPARISONS for clause in versions):
         raise ValueError(f"only {', '.join(_COMPARISONS)} can be used here.")
     return versions
 
 
 Patterns = Many[Annotated[Pattern, PlainValidator(lambda text: Pattern(str(text)))]]
-Versions = Annotated[f.Range, BeforeValidator(lambda text: "" if text == "*" else text)]
+Versions = Annotated[fields.Range, BeforeValidator(lambda text: "" if text == "*" else text)]
+_Bounds = Annotated[fields.Range, AfterValidator(_only_comparisons)]
 
 
 class Rule(Table):
-    name: f.Name
+    """What log rules and checks have in common: the text of the problem that they report."""
+
+    name: fields.Name
     cause: str = Field(min_length=1)
     remedy: str = Field(min_length=1)
-    command: str = "{install}"
-    install: Many[f.Dependency] = ()
+    command: str = StandardCommand.INSTALL.placeholder
+    install: Many[fields.Dependency] = ()
     """What `{install}` asks for, where that is not the package itself."""
 
-    def _uses_only(self, values: Collection[str]) -> Self:
-        for text, known in (
-            (self.cause, values),
-            (self.remedy, values),
-            (self.command, [*values, *COMMANDS]),
-        ):
-            for _, name, layout, conversion in Formatter().parse(text):
-                # Any other would fail, or pad the value to gigabytes, only once the rule applies.
-                if conversion not in (None, "r", "s") or not re.fullmatch(r"[<^>]?\d{0,2}", layout or ""):
-                    raise ValueError(f"{{{name}}} has a format that cannot be used. Write the name alone.")
-                if name is not None and name not in known:
-                    raise ValueError(
-                        f"{{{name}}} has no value here. There are: {', '.join(known) or 'none'}."
-                    )
-        return self
+    def _require_known_placeholders(self, names: Collection[str]) -> None:
+        """Checked on loading, since a mistake would otherwise show only once a user has the problem."""
+        _require_placeholders(self.cause, names)
+        _require_placeholders(self.remedy, names)
+        _require_placeholders(self.command, [*names, *StandardCommand])
+
+
+def _require_placeholders(text: str, known: Collection[str]) -> None:
+    for _, name, format_spec, conversion in Formatter().parse(text):
+        # Any other format would fail, or pad the value to gigabytes.
+        is_short_padding = re.fullmatch(r"[<^>]?\d{0,2}", format_spec or "")
+        if conversion not in (None, "r", "s") or not is_short_padding:
+            raise ValueError(f"{{{name}}} has a format that cannot be used. Write the name alone.")
+        if name is not None and name not in known:
+            raise ValueError(f"{{{name}}} has no value here. There are: {', '.join(known) or 'none'}.")
 
 
 class LogRule(Rule):
+    """It applies where one of `match` is found, with one of `near` and none of `unless` close by."""
+
     match: Patterns = Field(min_length=1)
     near: Patterns = ()
     unless: Patterns = ()
 
     @model_validator(mode="after")
     def _values_are_captured(self) -> Self:
+        # Any of the patterns may be the one that matches, so the text can use only what all capture.
         captured = set.intersection(*(set(pattern.names) for pattern in self.match))
-        derived = {"module": "package", "symbol": "reading"}
-        return self._uses_only(sorted(captured | {derived[name] for name in captured & derived.keys()}))
+        derived = {_DERIVED_VALUES[name] for name in captured if name in _DERIVED_VALUES}
+        self._require_known_placeholders(sorted(captured | derived))
+        return self
 
 
 class Condition(Table):
-    """Holds when all of its keys do."""
+    """A state of an environment. It holds when all of its keys do."""
 
-    installed: dict[f.Name, Versions] = Field(min_length=1)
+    installed: dict[fields.Name, Versions] = Field(min_length=1)
     tagged: bool | None = None
-    absent: Many[f.Name] = ()
-    differ: Many[f.Name] = ()
-    outside: dict[f.Name, Annotated[f.Range, AfterValidator(_comparisons)]] = Field(default_factory=dict)
-    lacks: Many[f.Module] = ()
-    cuda: f.Range | None = None
+    absent: Many[fields.Name] = ()
+    differ: Many[fields.Name] = ()
+    outside: dict[fields.Name, _Bounds] = Field(default_factory=dict)
+    lacks: Many[fields.Module] = ()
+    cuda: fields.Range | None = None
     platform: Many[Literal["cuda", "rocm", "cpu"]] = ()
-    gpu_below: f.OneArch | None = None
+    gpu_below: fields.OneArch | None = None
 
     def values(self, machine: Machine, modules: Collection[str] | None) -> dict[str, str] | None:
-        """What the rule's text may use, if this holds. `modules` is None where nobody could look."""
-        has, runtime, below = machine.packages, machine.runtime, self.gpu_below
-        missing = [module for module in self.lacks if modules is not None and module not in modules]
-        old = [gpu for gpu in machine.archs if below and gpu.family == below.family and gpu < below]
-        version = has.get(next(iter(self.installed)), "")
-        holds = (
-            self.tagged in (None, is_ours(version)),
-            all(name in has and within(has[name], versions) for name, versions in self.installed.items()),
-            not has.keys() & set(self.absent),
-            not self.differ or len({has[name] for name in self.differ if name in has}) > 1,
-            all(_outside(has.get(name, ""), versions) for name, versions in self.outside.items()),
-            not self.lacks or missing,
-            not self.cuda or (runtime and runtime.kind == "cuda" and str(runtime.version) in self.cuda),
-            not self.platform or (runtime.kind if runtime else "cpu") in self.platform,
-            not below or old,
-        )
-        if not all(holds):
+        """What the rule's text may use, or None if this does not hold.
+
+        `modules` are those on disk, or None where only facts are known.
+        """
+        packages = machine.packages
+        if not self._holds_for_packages(packages) or not self._holds_for_runtime(machine.runtime):
             return None
+        missing_modules = self._missing_modules(modules)
+        if self.lacks and not missing_modules:
+            return None
+        old_gpus = self._old_gpus(machine)
+        if self.gpu_below and not old_gpus:
+            return None
+        compared = [name for name in (*self.differ, *self.outside) if name in packages]
+        bounds = [str(clause) for versions in self.outside.values() for clause in versions]
         return {
-            "version": version,
-            "found": ", ".join(
-                f"{name} {has[name]}" for name in (*self.differ, *self.outside) if name in has
-            ),
-            "range": " and ".join(
-                sorted((str(s) for each in self.outside.values() for s in each), reverse=True)
-            ),
-            "modules": ", ".join(missing),
-            "runtime": runtime.title if runtime else "the CPU",
-            "gpu": " and ".join(map(str, old)),
+            "version": self._first_version(packages),
+            "found": ", ".join(f"{name} {packages[name]}" for name in compared),
+            "range": " and ".join(sorted(bounds, reverse=True)),  # This puts > before <.
+            "modules": ", ".join(missing_modules),
+            "runtime": machine.runtime.title if machine.runtime else "the CPU",
+            "gpu": " and ".join(map(str, old_gpus)),
         }
+
+    def _first_version(self, packages: Mapping[str, str]) -> str:
+        """The first package under `installed` is the one that the rule is about."""
+        return packages[next(iter(self.installed))]
+
+    def _holds_for_packages(self, packages: Mapping[str, str]) -> bool:
+        for name, versions in self.installed.items():
+            if name not in packages or not within(packages[name], versions):
+                return False
+        if self.tagged is not None and self.tagged != has_wheelfarm_tag(self._first_version(packages)):
+            return False
+        if any(name in packages for name in self.absent):
+            return False
+        different_versions = {packages[name] for name in self.differ if name in packages}
+        if self.differ and len(different_versions) < 2:
+            return False
+        return all(_is_outside(packages.get(name, ""), bounds) for name, bounds in self.outside.items())
+
+    def _holds_for_runtime(self, runtime: Runtime | None) -> bool:
+        platform = runtime.kind if runtime else "cpu"
+        if self.platform and platform not in self.platform:
+            return False
+        if not self.cuda:
+            return True
+        return runtime is not None and platform == "cuda" and str(runtime.version) in self.cuda
+
+    def _missing_modules(self, modules: Collection[str] | None) -> list[str]:
+        if modules is None:
+            return []
+        return [module for module in self.lacks if module not in modules]
+
+    def _old_gpus(self, machine: Machine) -> list[Arch]:
+        limit = self.gpu_below
+        if not limit:
+            return []
+        # An AMD GPU is neither older nor newer than an NVIDIA one.
+        return [gpu for gpu in machine.archs if gpu.family == limit.family and gpu < limit]
 
 
 class Check(Rule):
+    """It applies to an environment in which one of `when` holds."""
+
     when: Many[Condition] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _values_are_known(self) -> Self:
-        return self._uses_only(("version", "found", "range", "modules", "runtime", "gpu"))
+        # These are the keys that `Condition.values` gives.
+        self._require_known_placeholders(("version", "found", "range", "modules", "runtime", "gpu"))
+        return self
 
 
 class PackageRules(Table):
-    distributions: Many[f.Name] = ()
-    modules: Many[f.Module] = ()
-    imports: Many[f.Module] = ()
+    """A recipe's `doctor.toml`."""
+
+    distributions: Many[fields.Name] = ()
+    modules: Many[fields.Module] = ()
+    imports: Many[fields.Module] = ()
     load_binaries: bool = True
     signs: Many[str] = ()
-    install: Many[f.Dependency] = ()
+    install: Many[fields.Dependency] = ()
     log: Many[LogRule] = ()
     check: Many[Check] = ()
 
 
 class GeneralRules(Table):
+    """`rules.toml`, whose comments describe the first two keys."""
+
     constant_symbols: Many[str]
     symbol_ages: dict[str, str]
     log: Many[LogRule]
 
 
-def _outside(text: str, versions: SpecifierSet) -> bool:
-    """As a program compares two `Version`s, where, unlike in a requirement, 2.8.3+tag is above 2.8.3."""
+def _is_outside(text: str, bounds: SpecifierSet) -> bool:
+    """Compare as a package's own code compares two `Version`s.
+
+    There, unlike in a requirement, 2.8.3+tag is above 2.8.3.
+    """
     version = parse_version(text)
-    return version is not None and not all(
-        _COMPARISONS[s.operator](version, Version(s.version)) for s in versions
-    )
+    if version is None:
+        return False
+    for bound in bounds:
+        compare = _COMPARISONS[bound.operator]
+        if not compare(version, Version(bound.version)):
+            return True
+    return False

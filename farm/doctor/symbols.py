@@ -6,42 +6,54 @@ from dataclasses import dataclass
 
 from farm.combos.fit import abi_name
 
+# A mangled name in one of torch's namespaces, or one of its C functions.
 _TORCH = re.compile(r"_Z(?:T[ISV]|GV|Z)?N?K?(?:3c10|2at|5torch|6caffe2|4c10d)|_Z\d+THP|THP[A-Z]|aoti_torch_")
+# A linker's message has the name as it is written in C++.
 _DEMANGLED = re.compile(r"(?:c10|at|torch|caffe2|c10d)::[\w:~]+")
 # Substitutions, literals and constructors hold digits that are not the length of a name.
-_TOKEN = re.compile(r"S[0-9A-Z]*_|T\d*_|L[a-z]n?\d+E|[CD][0-5]|S[a-z]|(\d{1,4})|.")
+_TOKEN = re.compile(r"S[0-9A-Z]*_|T\d*_|L[a-z]n?\d+E|[CD][0-5]|S[a-z]|(?P<length>\d{1,4})|.")
+_OLD_STRING_TOKEN = "Ss"
+"""How the old C++ ABI mangles std::string. The C++11 ABI spells it out, in the namespace `__cxx11`."""
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """One of torch's."""
+    """A function or variable of torch's that a binary needs."""
 
     text: str
     name: str
     """As written in C++, without arguments."""
     cxx11_abi: bool | None
-    """Told only by a symbol that mentions std::string."""
+    """None unless the symbol mentions std::string, in which the two ABIs differ."""
 
     @classmethod
     def read(cls, text: str) -> "Symbol | None":
-        if written := _DEMANGLED.match(text):
-            return cls(
-                text, written[0], True if "__cxx11" in text else False if "std::string" in text else None
-            )
+        """None for a symbol that is not torch's."""
+        if demangled := _DEMANGLED.match(text):
+            abi = _abi(has_new_string="__cxx11" in text, has_old_string="std::string" in text)
+            return cls(text, demangled[0], abi)
         if not _TORCH.match(text):
             return None
         if not text.startswith("_Z"):
-            return cls(text, text, None)
+            return cls(text, text, None)  # A C function's name is not mangled.
         name, tokens = _parse(text)
-        return cls(text, name, True if "cxx11" in text else False if "Ss" in tokens else None)
+        abi = _abi(has_new_string="cxx11" in text, has_old_string=_OLD_STRING_TOKEN in tokens)
+        return cls(text, name, abi)
 
     def age(self, ages: Mapping[str, str]) -> str | None:
-        """Which torch has it, if it has a mark of one."""
-        return next((torch for mark, torch in ages.items() if re.search(mark, self.text)), None)
+        """Which versions of torch have it, in words, if one of the patterns in `ages` matches it."""
+        for pattern, torch_versions in ages.items():
+            if re.search(pattern, self.text):
+                return torch_versions
+        return None
 
     def explain(self, constant: Sequence[str], ages: Mapping[str, str]) -> str:
-        """The cause when it is undefined, with nothing known of the installed torch."""
-        if self.cxx11_abi is not None and any(re.search(mark, self.text) for mark in constant):
+        """Why it is undefined, with nothing known of the installed torch.
+
+        `constant` are the patterns of the symbols that every torch has, where only the ABI can be at fault.
+        """
+        is_in_every_torch = any(re.search(pattern, self.text) for pattern in constant)
+        if is_in_every_torch and self.cxx11_abi is not None:
             return (
                 f"The extension was built for {abi_name(self.cxx11_abi)}, and the installed torch uses "
                 f"{abi_name(not self.cxx11_abi)}: {self.name} differs in nothing else."
@@ -54,17 +66,37 @@ class Symbol:
         return f"{cause} It has {abi_name(self.cxx11_abi)}, so the C++ ABI or the version differs."
 
 
+def _abi(*, has_new_string: bool, has_old_string: bool) -> bool | None:
+    if has_new_string:
+        return True
+    if has_old_string:
+        return False
+    return None
+
+
 def _parse(text: str) -> tuple[str, list[str]]:
-    """The qualified name at the start, and every token that is not a name."""
-    parts: list[str] = []
-    tokens, position, is_open = [], 2, True
-    while token := _TOKEN.match(text, position):
-        position = token.end() + int(token[1] or 0)
-        if token[1] and is_open:
-            parts.append(text[token.end() : position])
-        elif not token[1]:
-            tokens.append(token[0])
-            if parts and is_open and token[0][0] in "CD" and token[0][1:].isdigit():
-                parts.append(("~" if token[0][0] == "D" else "") + parts[-1])
-            is_open = is_open and not parts
-    return "::".join(parts), tokens
+    """The qualified name at the start, and every token that is not a name.
+
+    Each part of a name follows its length: `_ZN3c105ErrorC2E...` is the constructor of `c10::Error`.
+    """
+    name_parts: list[str] = []
+    other_tokens = []
+    name_is_complete = False
+    position = len("_Z")
+    while match := _TOKEN.match(text, position):
+        position = match.end()
+        if match["length"]:
+            # Later names are stepped over too, since their letters could be taken for tokens.
+            position += int(match["length"])
+            if not name_is_complete:
+                name_parts.append(text[match.end() : position])
+            continue
+        token = match[0]
+        other_tokens.append(token)
+        if name_parts and not name_is_complete:
+            if re.fullmatch(r"C\d", token):  # a constructor
+                name_parts.append(name_parts[-1])
+            elif re.fullmatch(r"D\d", token):  # a destructor
+                name_parts.append(f"~{name_parts[-1]}")
+            name_is_complete = True
+    return "::".join(name_parts), other_tokens

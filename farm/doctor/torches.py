@@ -1,27 +1,53 @@
 """Which of PyTorch's own builds would work on a machine."""
 
-from farm.combos import CUDAS, TORCH_BUILDS, Arch, Machine, Minor, TorchBuild
+from farm.combos import CUDAS, TORCH_BUILDS, Arch, Machine, Minor, Runtime, TorchBuild
+from farm.combos.facts import PUBLISHED
 
 
 def suitable_torch(machine: Machine, *, any_driver: bool = False) -> TorchBuild | None:
-    driver = int(machine.driver.split(".")[0]) if machine.driver and not any_driver else None
-    wanted = Minor.of(machine.torch) if machine.torch else max(TORCH_BUILDS)[0]
-    builds = [
-        build
-        for build in TORCH_BUILDS.values()
-        if Minor.of(machine.python) in build.pythons
-        and build.glibc <= Minor.of(machine.glibc or "0.0")
-        and all(serves(build, gpu) for gpu in machine.archs)
-        and (driver is None or driver >= CUDAS[build.runtime.version].least_driver)
-    ]
+    """The CUDA build of torch that runs on this machine and changes the least about it.
+
+    The order is: the version nearest to the installed one, the installed CUDA, the build that a plain
+    `pip install torch` gives, the newest CUDA. With `any_driver`, the driver may need an update.
+    """
+    newest_torch, _ = max(TORCH_BUILDS)
+    wanted = Minor.of(machine.torch) if machine.torch else newest_torch
 
     def preference(build: TorchBuild) -> tuple[object, ...]:
         return -build.torch.gap(wanted), build.runtime == machine.runtime, build.is_default, build.runtime
 
+    builds = [build for build in TORCH_BUILDS.values() if _fits(build, machine)]
+    if machine.driver and not any_driver:
+        driver = int(machine.driver.split(".")[0])
+        builds = [build for build in builds if driver >= CUDAS[build.runtime.version].least_driver]
     return max(builds, key=preference, default=None)
 
 
+def _fits(build: TorchBuild, machine: Machine) -> bool:
+    if not machine.glibc or Minor.of(machine.glibc) < build.glibc:
+        return False
+    return Minor.of(machine.python) in build.pythons and all(serves(build, gpu) for gpu in machine.archs)
+
+
 def serves(build: TorchBuild, gpu: Arch) -> bool:
-    """Code for a major's first GPU runs on the later ones, so only the major must be known to its CUDA."""
-    newest = CUDAS[build.runtime.version].newest
-    return gpu.family == "sm" and build.oldest_gpu <= gpu and gpu.number // 10 <= newest.number // 10
+    """Whether this build of torch has code that runs on the GPU."""
+    if gpu.family != "sm" or gpu < build.oldest_gpu:
+        return False
+    # Code for sm80 also runs on sm86 and sm89, so its CUDA need only know the GPU's major version.
+    newest_gpu = CUDAS[build.runtime.version].newest
+    return gpu.number // 10 <= newest_gpu.number // 10
+
+
+def suitable_rocm_torch(machine: Machine) -> tuple[Minor, Runtime] | None:
+    """The newest ROCm build of the installed torch, or else of the newest torch. None unless for AMD."""
+    # On a login node, which has no GPU, the installed torch is the only hint.
+    is_amd = machine.archs[0].family == "gfx" if machine.archs else bool(machine.torch_hip)
+    if not is_amd:
+        return None
+    builds = []
+    for (torch, runtime), pythons in PUBLISHED.items():
+        if runtime.kind == "rocm" and Minor.of(machine.python) in pythons:
+            builds.append((torch, runtime))
+    installed = Minor.of(machine.torch) if machine.torch else None
+    of_installed_torch = [(torch, runtime) for torch, runtime in builds if torch == installed]
+    return max(of_installed_torch or builds, default=None)

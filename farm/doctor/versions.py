@@ -20,21 +20,25 @@ def parse_version(text: str) -> Version | None:
 
 
 def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
-    """Those that can be read: installed packages are not all well made."""
-    found = []
+    """Those that can be read. One badly made package must not stop the examination of the others."""
+    requirements = []
     for line in lines:
-        with suppress(InvalidRequirement, RecursionError):
-            found.append(Requirement(line))
-    return found
+        with suppress(InvalidRequirement, RecursionError):  # The latter is for thousands of brackets.
+            requirements.append(Requirement(line))
+    return requirements
 
 
 def within(text: str, versions: SpecifierSet) -> bool:
+    """Whether a version is in the range. An invalid one is only in the range that allows everything."""
+    if not versions:
+        return True
     version = parse_version(text)
-    return not versions or (version is not None and versions.contains(version, prereleases=True))
+    # Pre-releases count, since a container's or a nightly torch is one.
+    return version is not None and versions.contains(version, prereleases=True)
 
 
-def is_ours(text: str) -> bool:
-    """Whether a version has a tag of our scheme."""
+def has_wheelfarm_tag(text: str) -> bool:
+    """Whether a version ends in a tag such as `+cu130sm90.torch2.11`."""
     version = parse_version(text)
     return version is not None and WheelInfo.of(version).is_ours
 
@@ -44,24 +48,28 @@ def name_of(requirement: Requirement) -> str:
 
 
 def is_met(requirement: Requirement, machine: Machine) -> bool:
+    """Whether the package is installed at a version that the requirement allows. Extras are ignored."""
     installed = machine.packages.get(name_of(requirement))
     return installed is not None and within(installed, requirement.specifier)
 
 
 def applicable(lines: Iterable[str], machine: Machine, extras: Iterable[str] = ()) -> list[Requirement]:
-    """The requirements that hold on that machine, without their markers."""
-    setting = {
+    """The requirements that apply on that machine, without their markers."""
+    # packaging would otherwise judge the markers by the Python that runs wheelfarm.
+    environment = {
         "python_version": str(Minor.of(machine.python)),
         "python_full_version": machine.python,
         "platform_machine": machine.machine,
         "platform_system": "Linux",
         "sys_platform": "linux",
     }
-    found = []
-    for each in parse_requirements(lines):
-        marker, each.marker = each.marker, None
+    environments = [environment | {"extra": extra} for extra in ("", *extras)]
+    requirements = []
+    for requirement in parse_requirements(lines):
+        marker = requirement.marker
+        requirement.marker = None
         # A marker can parse and yet not be evaluated, as `os_name ~= "posix"`. It is unreadable too.
         with suppress(ValueError, KeyError):
-            if not marker or any(marker.evaluate(setting | {"extra": extra}) for extra in ("", *extras)):
-                found.append(each)
-    return found
+            if not marker or any(map(marker.evaluate, environments)):
+                requirements.append(requirement)
+    return requirements

@@ -1,4 +1,4 @@
-"""The build that would serve an environment for which no wheel fits."""
+"""Choose what `install --build` compiles for an environment for which no wheel fits."""
 
 import re
 from dataclasses import replace
@@ -14,41 +14,36 @@ from farm.errors import Refused
 from farm.install.finder import no_gpu
 from farm.install.index import Candidate
 from farm.install.request import InstallRequest, Variants
-from farm.store import Store
 
 
 def choose(
-    want: InstallRequest, python: Path, machine: Machine, variants: Variants, toolchain: str | None
+    request: InstallRequest, python: Path, machine: Machine, variants: Variants, toolchain: str | None
 ) -> Build:
-    """With the toolchain that was asked for, or else the managed one where it can serve."""
-    own = local.needs_own_toolchain(machine)
-    if own and toolchain == "managed":
-        raise Refused(f"No managed toolchain has this torch, {machine.torch}. Leave --toolchain out.")
-    host = host_of(python, machine) if own or toolchain == "host" else None
-    try:
-        return build_for(want, machine, variants, host)
-    except Refused as refusal:
-        raise Refused(f"{want.name} cannot be built for this environment.\n{refusal}") from None
-
-
-def promised(build: Build) -> list[Candidate]:
-    """What a dry run shows in place of the wheels."""
-    return [
-        Candidate(
-            filename=name, sha256="0" * 64, size=0, evidence="to be built", modules=build.release.modules
+    """With the toolchain that was asked for, or else the managed one where it supports this torch."""
+    needs_host = local.needs_own_toolchain(machine)
+    if needs_host and toolchain == "managed":
+        raise Refused(
+            f"No managed toolchain has this torch, {machine.torch}. "
+            "Leave --toolchain out to use this machine's compilers."
         )
-        for name in build.filenames
+    host = host_of(python, machine) if needs_host or toolchain == "host" else None
+    try:
+        return build_for(request, machine, variants, host)
+    except Refused as refusal:
+        raise Refused(f"{request.name} cannot be built for this environment.\n{refusal}") from None
+
+
+def planned_wheels(build: Build) -> list[Candidate]:
+    """What a dry run shows in place of the wheels. Their hashes and sizes are not known yet."""
+    modules = build.release.modules
+    return [
+        Candidate(filename=filename, sha256="0" * 64, size=0, evidence="to be built", modules=modules)
+        for filename in build.filenames
     ]
 
 
-def offers(build: Build, store: Store) -> list[Candidate]:
-    entries = [entry for entry in store.ledger().entries() if entry.filename in build.filenames]
-    if reason := next(filter(None, (entry.yanked for entry in entries)), None):
-        raise Refused(f"{build.filename} was withdrawn from {store.location}: {reason}\nRaise its revision.")
-    return [Candidate.model_validate(entry, from_attributes=True) for entry in entries]
-
-
 def host_of(python: Path, machine: Machine) -> Host:
+    """The machine's own compilers, or a refusal that says what they lack."""
     from farm.toolchain.host import describe
     from farm.toolchain.host_compilers import INSTEAD
 
@@ -57,65 +52,92 @@ def host_of(python: Path, machine: Machine) -> Host:
     except Refused as refusal:
         if not local.needs_own_toolchain(machine):
             raise
+        # The usual advice is to switch to the managed toolchain, which does not have this torch.
         cause = str(refusal).replace(f", {INSTEAD}", "")
         raise Refused(
             f"Only this machine's own compilers can build for torch {machine.torch}.\n{cause}"
         ) from None
 
 
-def build_for(want: InstallRequest, machine: Machine, variants: Variants, host: Host | None) -> Build:
-    """Raises `Refused` if there can be none."""
-    recipes = _recipes(want)
+def build_for(request: InstallRequest, machine: Machine, variants: Variants, host: Host | None) -> Build:
+    """The newest release that can be built for this machine. Raises `Refused` if there is none."""
+    recipes = _recipes_for(request)
     if not machine.archs:
         raise no_gpu()
     if not machine.glibc:
-        raise Refused("wheelfarm builds manylinux wheels, which need glibc.")
-    assert machine.torch and machine.runtime
-    axes = (machine.runtime,), (Minor.of(machine.torch),), (Minor.of(machine.python),), (machine.archs,)
+        raise Refused("wheelfarm builds manylinux wheels, which need glibc. This system has none.")
+    assert machine.torch and machine.runtime  # `steps.plan` has refused a missing or a CPU torch.
     builds = []
     for recipe in recipes:
-        selection = Selection(*axes, trim=_trim(recipe, variants), host=host)
-        # A row's own trim is no part of what was asked for.
+        selection = Selection(
+            runtime=(machine.runtime,),
+            torch=(Minor.of(machine.torch),),
+            python=(Minor.of(machine.python),),
+            archs=(machine.archs,),
+            trim=_trim_sizes(recipe, variants),
+            host=host,
+        )
+        # A row of the recipe's matrix may leave kernels out. The user gets that only by asking for it.
         builds += [replace(build, trim=selection.trim) for build in expand(recipe, selection)]
     if all(build.refusal for build in builds):
+        # The full refusal suggests another combination, which is of no use for this machine.
         raise Refused(builds[0].obstacle or builds[0].refusal)
     return local.newest(builds)[0]
 
 
-def build_prospect(want: InstallRequest, machine: Machine) -> str | None:
+def why_unbuildable(request: InstallRequest, machine: Machine) -> str | None:
     """Why `--build` would be refused, as far as can be told without looking at the compilers."""
+    if not machine.archs:
+        return None  # With --arch it may well succeed.
+    assumed_host = Host(machine, 0) if local.needs_own_toolchain(machine) else None
     try:
-        build_for(want, machine, Variants(), Host(machine, 0) if local.needs_own_toolchain(machine) else None)
+        build_for(request, machine, Variants(), assumed_host)
     except Refused as refusal:
-        return str(refusal) if machine.archs else None
+        return str(refusal)
     return None
 
 
-def _recipes(want: InstallRequest) -> list[Recipe]:
-    """Those that make the package, as their wheel or as a companion, with just the releases that serve."""
-    known = [want.recipe] if want.recipe else catalogue()
-    making = [
-        (recipe, each) for recipe in known for each in recipe.release if want.name in _names(recipe, each)
-    ]
+def _recipes_for(request: InstallRequest) -> list[Recipe]:
+    """The recipes that make the package, each with only the releases that meet the request."""
+    recipes = [request.recipe] if request.recipe else catalogue()
+    making = []
+    for recipe in recipes:
+        making += [release for release in recipe.release if _makes(recipe, release, request.name)]
     if not making:
         raise Refused(
-            f"The catalogue has no recipe for {want.name}. Give a recipe's folder in place of the name."
+            f"The catalogue has no recipe for {request.name}. Give a recipe's folder in place of the name."
         )
-    public = SpecifierSet(",".join(str(clause).partition("+")[0] for clause in want.requirement.specifier))
-    serving = [(recipe, each) for recipe, each in making if within(str(each.version), public)]
-    serving = [(recipe, each) for recipe, each in serving if want.module in each.modules] or serving
-    if not serving:
-        versions = ", ".join(str(each.version) for _, each in making)
-        raise Refused(f"The catalogue has no such release of {want.name}, only {versions}.")
-    kept = ((recipe, tuple(each for owner, each in serving if owner is recipe)) for recipe in known)
-    return [recipe.model_copy(update={"release": releases}) for recipe, releases in kept if releases]
+    # By identity, since two recipes may have releases that are equal.
+    matching = {id(release) for release in _matching_releases(making, request)}
+    narrowed = []
+    for recipe in recipes:
+        releases = tuple(release for release in recipe.release if id(release) in matching)
+        if releases:
+            narrowed.append(recipe.model_copy(update={"release": releases}))
+    return narrowed
 
 
-def _names(recipe: Recipe, release: Release) -> list[str]:
-    return [recipe.name, *(companion.pypi for companion in release.companion)]
+def _makes(recipe: Recipe, release: Release, package: str) -> bool:
+    return package == recipe.name or any(package == companion.pypi for companion in release.companion)
 
 
-def _trim(recipe: Recipe, variants: Variants) -> tuple[int, ...]:
-    names = {release.trim.name for release in recipe.release if release.trim}
-    asked = (trim for trim in sorted(variants.trims) if trim.rstrip("0123456789x") in names)
-    return tuple(sorted(map(int, re.findall(r"\d{1,9}", next(asked, "")))))
+def _matching_releases(releases: list[Release], request: InstallRequest) -> list[Release]:
+    # A pin may end in a tag, as in ==2.8.3+cu130sm90.torch2.11, and a release's version has none.
+    clauses = [str(clause).partition("+")[0] for clause in request.requirement.specifier]
+    versions = SpecifierSet(",".join(clauses))
+    matching = [release for release in releases if within(str(release.version), versions)]
+    if not matching:
+        available = ", ".join(str(release.version) for release in releases)
+        raise Refused(f"The catalogue has no such release of {request.name}, only {available}.")
+    # A release may hold more modules than it lists, so any will do if none lists the module.
+    return [release for release in matching if request.module in release.modules] or matching
+
+
+def _trim_sizes(recipe: Recipe, variants: Variants) -> tuple[int, ...]:
+    """The sizes in the variant that was asked for and that this recipe knows: 64 and 128 in `hdim64x128`."""
+    known_names = {release.trim.name for release in recipe.release if release.trim}
+    for variant in sorted(variants.trims):
+        if variant.rstrip("0123456789x") in known_names:
+            # The digits are limited because Python refuses to read a number that has thousands.
+            return tuple(sorted(int(size) for size in re.findall(r"\d{1,9}", variant)))
+    return ()

@@ -1,14 +1,12 @@
 """The wheels that an index offers, through its JSON API."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
-from urllib.parse import SplitResult, unquote, urlsplit
 
 import requests
 from packaging.specifiers import SpecifierSet
@@ -20,8 +18,9 @@ from farm.combos.arch import exact_archs
 from farm.combos.tag import MAX_FILENAME_LENGTH
 from farm.combos.wheel_info import WheelInfo
 from farm.doctor.versions import parse_requirements
-from farm.errors import BadInput, FarmError
-from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit, limited_session
+from farm.errors import FarmError
+from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit
+from farm.install.connection import IndexAddress, index_session
 from farm.system import signing
 
 MAX_ANSWER_BYTES = MAX_PAGE_BYTES
@@ -83,14 +82,17 @@ class Candidate(BaseModel):
 
 
 def _with_short_filename(wheel: object) -> object:
+    """Checked before the name is parsed: `a.b.c` in each of its three tags multiplies into a huge set."""
     if isinstance(wheel, dict) and len(str(wheel.get("filename"))) > MAX_FILENAME_LENGTH:
         raise ValueError("its filename is longer than a file's name may be")
     return wheel
 
 
 class _Package(BaseModel):
+    # The name becomes a part of an address.
     name: str = Field(pattern=r"^[a-z0-9-]+$")
     modules: tuple[str, ...] = ()
+    # Without `fail_fast`, a long list of wrong values would fill the memory with errors.
     wheels: list[Annotated[Candidate, BeforeValidator(_with_short_filename)]] = Field(
         default=[], fail_fast=True
     )
@@ -101,17 +103,16 @@ class _Listing(BaseModel):
 
 
 class _NotFound(FarmError):
-    pass
+    """The index answered 404."""
 
 
 class Index:
     def __init__(self, url: str) -> None:
-        """The token is split off at once, so that no message can hold it."""
-        parts, self.root = _split(url.strip())
-        self._session = limited_session()
-        if parts.username or parts.password:
-            self._session.auth = (unquote(parts.username or ""), unquote(parts.password or ""))
-        self._offers: dict[str, list[Candidate]] = {}
+        # The token is split off at once, so that no message can hold it.
+        address = IndexAddress.parse(url)
+        self.root = address.root
+        self._session = index_session(address)
+        self._wheels_by_package: dict[str, list[Candidate]] = {}
 
     @property
     def needs_token(self) -> bool:
@@ -119,31 +120,43 @@ class Index:
 
     def address(self, path: str = "") -> str:
         """For a requirements file, where a variable stands for the token."""
-        return (self.root + path).replace(
-            "://", f"://token:${{{TOKEN_VARIABLE}}}@" if self.needs_token else "://"
-        )
+        url = self.root + path
+        if self.needs_token:
+            return url.replace("://", f"://token:${{{TOKEN_VARIABLE}}}@")
+        return url
 
-    def word(self, path: str = "") -> str:
-        """The same for a shell."""
-        return f'"{self.address(path)}"' if self.needs_token or "[" in self.root else self.address(path)
+    def shell_address(self, path: str = "") -> str:
+        """The same for a shell command."""
+        # Double quotes let the shell expand the variable, and not the brackets of an IPv6 address.
+        if self.needs_token or "[" in self.root:
+            return f'"{self.address(path)}"'
+        return self.address(path)
 
     @cached_property
     def modules(self) -> dict[str, tuple[str, ...]]:
         """Each package that the index knows, with its modules."""
-        return {package.name: package.modules for package in self._ask("api/v1/packages", _Listing).packages}
+        listing = self._get_json("api/v1/packages", _Listing)
+        return {package.name: package.modules for package in listing.packages}
 
     def offers(self, name: str) -> list[Candidate]:
-        if name in self.modules and name not in self._offers:
-            wheels = self._ask(f"api/v1/packages/{name}", _Package).wheels
-            self._offers[name] = [wheel for wheel in wheels if wheel.name == name and self._is_usable(wheel)]
-        return self._offers.get(name, [])
+        """Every wheel that the index lists for the package, whether or not it fits."""
+        if name not in self.modules:
+            return []
+        if name not in self._wheels_by_package:
+            listed = self._get_json(f"api/v1/packages/{name}", _Package).wheels
+            # A wheel of another name would install a package that nobody asked for.
+            self._wheels_by_package[name] = [
+                wheel for wheel in listed if wheel.name == name and self._is_readable(wheel)
+            ]
+        return self._wheels_by_package[name]
 
-    def _is_usable(self, wheel: Candidate) -> bool:
-        """Parse now what is otherwise parsed while choosing, where nothing could name the index."""
+    def _is_readable(self, wheel: Candidate) -> bool:
+        """Parse now what is otherwise parsed while choosing, where an error could not name the index."""
         try:
             SpecifierSet(wheel.requires_python or "").contains("3.12")
             _ = wheel.claims
         except ValueError as error:
+            # Yanking is the only way for the index's operator to get such a wheel out of the way.
             if wheel.yanked:
                 return False
             raise FarmError(
@@ -152,107 +165,101 @@ class Index:
             ) from None
         return True
 
-    def download(self, offer: Candidate, to: Path) -> None:
-        if offer.size > MAX_WHEEL_BYTES:
-            raise FarmError(f"{offer.filename} is larger than the limit of {MAX_WHEEL_BYTES >> 30} GiB.")
-        seen = hashlib.sha256()
+    def download(self, wheel: Candidate, to: Path) -> None:
+        if wheel.size > MAX_WHEEL_BYTES:
+            raise FarmError(f"{wheel.filename} is larger than the limit of {MAX_WHEEL_BYTES >> 30} GiB.")
+        checksum = hashlib.sha256()
         with to.open("wb") as file:
-            for block in self._stream(offer.url, offer.size):
-                seen.update(block)
+            for block in self._stream(wheel.url, wheel.size):
+                checksum.update(block)
                 file.write(block)
-        if seen.hexdigest() != offer.sha256:
+        if checksum.hexdigest() != wheel.sha256:
             raise FarmError(
-                f"{offer.filename} from {self.root} does not match its hash, so nothing was installed. "
+                f"{wheel.filename} from {self.root} does not match its hash, so nothing was installed. "
                 "Try again, and if it stays so, tell whoever runs the index."
             )
 
-    def signature(self, offer: Candidate) -> bytes | None:
+    def signature(self, wheel: Candidate) -> bytes | None:
         """Its signed provenance, if it has one."""
+        path = f"{wheel.url}.{signing.ATTACHMENT}.json"
         try:
-            return b"".join(
-                self._stream(f"{offer.url}.{signing.ATTACHMENT}.json", signing.MAX_ENVELOPE_BYTES)
-            )
+            return b"".join(self._stream(path, signing.MAX_ENVELOPE_BYTES))
         except _NotFound:
             return None
 
-    def _ask(self, path: str, model: type[T]) -> T:
+    def _get_json(self, path: str, model: type[T]) -> T:
         with self._get(path, stream=False) as response:
             content = response.content
-        wrong = f"{self.root}/{path} is not a wheelfarm index's answer"
-        # A parsed value takes many times the two bytes that can spell it.
-        if sum(map(content.count, (b",", b"[", b"{"))) > MAX_ANSWER_VALUES:
-            raise FarmError(f"{wrong}: it has more values than the limit of {MAX_ANSWER_VALUES:,}.")
+        wrong_answer = f"{self.root}/{path} is not a wheelfarm index's answer"
+        # Values are counted before parsing, since each takes many times the two bytes that can spell it.
+        value_count = content.count(b",") + content.count(b"[") + content.count(b"{")
+        if value_count > MAX_ANSWER_VALUES:
+            raise FarmError(f"{wrong_answer}: it has more values than the limit of {MAX_ANSWER_VALUES:,}.")
         try:
             return model.model_validate_json(content)
         except ValidationError as invalid:
-            raise FarmError(f"{wrong} ({_first_problem(invalid)}). Give --index its root.") from None
+            raise FarmError(f"{wrong_answer} ({_first_error(invalid)}). Give --index its root.") from None
 
-    def _stream(self, path: str, limit: int) -> Iterator[bytes]:
+    def _stream(self, path: str, max_bytes: int) -> Iterator[bytes]:
         size = 0
         with self._get(path, stream=True) as response:
             for block in response.iter_content(1 << 20):
-                if (size := size + len(block)) > limit:
-                    raise FarmError(f"{self.root}/{path} is larger than the {limit} bytes that it may be.")
+                size += len(block)
+                # An endless answer would otherwise fill the disk before its hash is checked.
+                if size > max_bytes:
+                    raise FarmError(
+                        f"{self.root}/{path} is larger than the {max_bytes} bytes that it may be."
+                    )
                 yield block
 
     @contextmanager
     def _get(self, path: str, *, stream: bool) -> Iterator[requests.Response]:
-        url, timeout = f"{self.root}/{path}", _DOWNLOAD_TIMEOUT if stream else _ANSWER_TIMEOUT
+        """Every failure, also one while the body is read, becomes a `FarmError`."""
+        url = f"{self.root}/{path}"
+        timeout = _DOWNLOAD_TIMEOUT if stream else _ANSWER_TIMEOUT
+        # Unless each request repeats the session's certificates, REQUESTS_CA_BUNDLE overrides them.
+        certificates = self._session.verify
         try:
-            with self._session.get(url, stream=stream, timeout=timeout) as response:
+            with self._session.get(url, stream=stream, timeout=timeout, verify=certificates) as response:
                 if not response.ok:
-                    raise (_NotFound if response.status_code == 404 else FarmError)(
-                        f"{url} answered {response.status_code}. {self._advice(response.status_code)}"
-                    )
+                    raise self._status_error(url, response.status_code)
                 yield response
         except OverLimit as error:
             raise FarmError(f"Gave up on {url}. {error} Check --index and the network.") from None
-        except (requests.RequestException, ValueError) as error:  # the latter for a malformed redirect
+        except requests.exceptions.SSLError as error:
             raise FarmError(
-                f"Cannot reach {self.root}: {_cause(error)}. Check --index and the network."
+                f"Cannot make a secure connection to {self.root}: {_root_cause(error)}. "
+                "If its certificate is from a private authority, set PIP_CERT to that authority's file."
+            ) from None
+        # requests' own errors are `OSError`s, as is a missing certificate file. A malformed redirect
+        # is a `ValueError`.
+        except (OSError, ValueError) as error:
+            raise FarmError(
+                f"Cannot reach {self.root}: {_root_cause(error)}. Check --index and the network."
             ) from None
 
-    def _advice(self, status: int) -> str:
-        if status in (401, 403):
-            return (
-                "The token is wrong."
-                if self.needs_token
-                else "Give its token, as in https://token:TOKEN@host."
-            )
-        return "Give --index the root of a wheelfarm index." if status == 404 else "Try again later."
+    def _status_error(self, url: str, status: int) -> FarmError:
+        answered = f"{url} answered {status}."
+        if status == 404:
+            return _NotFound(f"{answered} Give --index the root of a wheelfarm index.")
+        if status not in (401, 403):
+            return FarmError(f"{answered} Try again later.")
+        if self.needs_token:
+            return FarmError(f"{answered} The token is wrong.")
+        return FarmError(f"{answered} Give its token, as in https://token:TOKEN@host.")
 
 
-def _first_problem(invalid: ValidationError) -> str:
-    # pydantic lists all of the errors or none.
+def _first_error(invalid: ValidationError) -> str:
+    # pydantic lists all of the errors or none, and a long list takes much memory.
     if invalid.error_count() > 1000:
         return f"{invalid.error_count()} values are wrong"
     error = invalid.errors()[0]
     place = ".".join(map(str, error["loc"]))
-    return (f"{place}: {error['msg']}" if place else error["msg"])[:300]
+    description = f"{place}: {error['msg']}" if place else error["msg"]
+    return description[:300]
 
 
-def _split(url: str) -> tuple[SplitResult, str]:
-    """The address, and its root without the token. A malformed one is not repeated, for the same reason."""
-    malformed = BadInput(
-        "--index is not the address of an index, such as https://example.org/wheels. "
-        "In a token, write / as %2F, # as %23 and ? as %3F."
-    )
-    try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        host, _ = parts.netloc.rpartition("@")[2], parts.port
-    except ValueError:
-        raise malformed from None
-    # People paste the address that they gave to pip.
-    place = host + re.sub(r"/(simple(/[^/]+)?|whl/(cu|rocm)\d.*)$", "", parts.path.rstrip("/"))
-    is_plain = re.fullmatch(r"[\w.:\[\]-]+(/[\w.~%+/-]*)?", place) and "@" not in parts.query + parts.fragment
-    if parts.scheme not in ("http", "https") or not is_plain:
-        raise malformed
-    if "://" not in url and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
-        raise BadInput(f"--index needs its scheme. Write https://{place}, or http:// if it has no TLS.")
-    return parts, f"{parts.scheme}://{place}"
-
-
-def _cause(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> str:
     """requests wraps the system's own few words in four layers."""
     while inner := error.__cause__ or error.__context__:
         error = inner

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,19 +9,16 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from farm.combos import Machine, Minor
+from farm.combos import Machine
 from farm.doctor.extensions import TORCH_AND_ITS_PARTS
-from farm.doctor.versions import is_met, name_of, parse_version
+from farm.doctor.versions import is_met, parse_version
 from farm.errors import Refused
 from farm.fetch import network
 from farm.install.index import Candidate, Index
 from farm.install.resolver import WheelSet
 from farm.system import process
 
-HEADING = "# Chosen by wheelfarm for"
-_NO_COMPILE = ("--only-binary", ":all:")
-# uv's way to leave a dependency out. It would otherwise miss a torch in the system's site-packages.
-_WITHOUT_TORCH = "torch; sys_platform == 'never'"
+ONLY_WHEELS = ("--only-binary", ":all:")
 
 
 @dataclass(frozen=True)
@@ -30,111 +26,93 @@ class Installer:
     python: Path
     uses_uv: bool
 
-    def install(self, choice: WheelSet, machine: Machine, fetch: Callable[[Candidate, Path], None]) -> None:
-        """Every wheel is at hand and checked before anything changes. The installer never sees a token."""
-        unmet = _from_wheels([each for each in choice.others if each.extras or not is_met(each, machine)])
-        with tempfile.TemporaryDirectory() as name:
-            scratch = Path(name)
-            for offer in choice.wheels.values():
-                fetch(offer, scratch / offer.filename)
-            if unmet:
-                self._add_dependencies(unmet, machine, scratch)
-            pins = _write(scratch / "wheels.txt", map(_hashed, choice.wheels.values()))
-            # Reinstalled even at the same version: that may be a corrected revision, or a damaged copy.
-            exact = ["--no-index", "--find-links", name, "--no-deps", "--require-hashes", "--force-reinstall"]
-            self._run([*exact, "-r", pins], scratch, "install the wheels")
-
-    def _add_dependencies(self, unmet: list[Requirement], machine: Machine, scratch: Path) -> None:
-        held = [
-            f"{name}==={version}"
-            for name, version in machine.packages.items()
-            if TORCH_AND_ITS_PARTS.match(name)
+    def install(
+        self, wheel_set: WheelSet, machine: Machine, fetch: Callable[[Candidate, Path], None]
+    ) -> None:
+        """Every wheel is fetched and checked before anything changes. The installer never sees a token."""
+        # Only the installer can tell whether a requirement's extras are installed.
+        missing = [
+            requirement
+            for requirement in wheel_set.other_requirements
+            if requirement.extras or not is_met(requirement, machine)
         ]
-        options = ["-c", _write(scratch / "held.txt", held)]
+        refuse_source_urls(missing)
+        wheels = wheel_set.wheels.values()
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            for wheel in wheels:
+                fetch(wheel, scratch / wheel.filename)
+            # These come first, so that a conflict with torch leaves the environment as it was.
+            if missing:
+                self._install_dependencies(missing, machine, scratch)
+            pins = write_lines(scratch / "wheels.txt", map(hashed_pin, wheels))
+            options = ["--no-index", "--find-links", folder, "--no-deps", "--require-hashes", "-r", pins]
+            # Even at the same version, the wheel may be a corrected revision or replace a damaged copy.
+            options.append("--force-reinstall")
+            self._run(options, scratch, "install the wheels")
+
+    def _install_dependencies(self, requirements: list[Requirement], machine: Machine, scratch: Path) -> None:
+        # With these constraints the installer fails where it would otherwise replace torch.
+        constraints = []
+        for name, version in machine.packages.items():
+            if TORCH_AND_ITS_PARTS.match(name):
+                constraints.append(f"{name}==={version}")
+        options = ["-c", write_lines(scratch / "constraints.txt", constraints)]
         if self.uses_uv:
-            options += ["--overrides", _write(scratch / "overrides.txt", [_WITHOUT_TORCH])]
-        elif "torch" not in machine.packages:  # pip cannot see this torch, and would bring another
+            options += uv_options_without_torch(scratch)
+        elif "torch" not in machine.packages:
+            # This torch imports but has no metadata. pip cannot see it, and would install another.
             options.append("--no-deps")
-        wanted = list(map(str, unmet))
-        self._run(
-            [*options, "--", *wanted],
-            scratch,
-            f"install {', '.join(wanted)} without a compile or a change to torch",
-        )
+        lines = [str(requirement) for requirement in requirements]
+        doing = f"install {', '.join(lines)} without a compile or a change to torch"
+        self._run([*options, "--", *lines], scratch, doing)
 
     def _run(self, options: list[str], scratch: Path, doing: str) -> None:
-        command: process.Command = [
-            self.python,
-            "-m",
-            "pip",
-            "--disable-pip-version-check",
-            "--no-input",
-            "install",
-        ]
+        command: process.Command
         env = dict(os.environ)
         if self.uses_uv:
             command = [process.own_program("uv"), "pip", "install", "--python", self.python]
+            # uv does not read pip's settings, so they are passed in uv's own variables.
             env = network.download_environment() | env
-        process.output_of([*command, *_NO_COMPILE, *options], doing=doing, cwd=scratch, env=env)
+        else:
+            command = [self.python, "-m", "pip", "--disable-pip-version-check", "--no-input", "install"]
+        process.output_of([*command, *ONLY_WHEELS, *options], doing=doing, cwd=scratch, env=env)
 
 
-def pip_command(choice: WheelSet, machine: Machine, index: Index, pip_install: str) -> str:
-    """With torch pinned, pip stops at a conflict where it would otherwise replace torch."""
-    torch = parse_version(machine.packages.get("torch") or machine.torch or "")
-    pins = [*(offer.pin for offer in choice.wheels.values()), *([f"torch=={torch.public}"] if torch else [])]
-    source = f"--extra-index-url {index.word('/simple/')}"
-    return " ".join([pip_install, source, shlex.join(_NO_COMPILE), *(f"'{pin}'" for pin in pins)])
+def pip_command(wheel_set: WheelSet, machine: Machine, index: Index, pip_install: str) -> str:
+    """The command with which users can install the same wheels themselves."""
+    pins = [wheel.pin for wheel in wheel_set.wheels.values()]
+    # With torch pinned, pip stops at a conflict where it would otherwise replace torch.
+    if torch := parse_version(machine.packages.get("torch") or machine.torch or ""):
+        pins.append(f"torch=={torch.public}")
+    quoted_pins = [f"'{pin}'" for pin in pins]
+    source = f"--extra-index-url {index.shell_address('/simple/')}"
+    return " ".join([pip_install, source, shlex.join(ONLY_WHEELS), *quoted_pins])
 
 
-def requirements_file(choice: WheelSet, machine: Machine, index: Index) -> str:
-    lines = [
-        f"{HEADING} {machine}.",
-        "# It leaves torch out. Where that torch is installed, run: pip install --no-deps -r FILE",
-        f"--extra-index-url {index.address('/simple/')}",
-        " ".join(_NO_COMPILE),
-        *map(_hashed, choice.wheels.values()),
-    ]
-    return "\n".join(lines) + "\n" + (_locked(choice, machine) if choice.others else "")
+def uv_options_without_torch(scratch: Path) -> list[str]:
+    """uv would miss a torch in the system's site-packages, and install another.
+
+    An override with a marker that never holds is its way to leave a dependency out.
+    """
+    return ["--overrides", write_lines(scratch / "overrides.txt", ["torch; sys_platform == 'never'"])]
 
 
-def _locked(choice: WheelSet, machine: Machine) -> str:
-    """With one hash in a file, every line needs one. Dependencies keep their installed versions."""
-    wanted = _from_wheels(list(choice.others))
-    kept = [f"{name_of(each)}=={machine.packages[name_of(each)]}" for each in wanted if is_met(each, machine)]
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        command: process.Command = [
-            *(
-                process.own_program("uv"),
-                "pip",
-                "compile",
-                "--generate-hashes",
-                "--no-header",
-                "--no-annotate",
-            ),
-            *(*_NO_COMPILE, "--python", sys.executable, "--python-version", str(Minor.of(machine.python))),
-            *("--python-platform", f"{machine.machine}-unknown-linux-gnu"),
-            *("--overrides", _write(scratch / "overrides.txt", [_WITHOUT_TORCH])),
-            *("-o", "locked.txt", _write(scratch / "wanted.in", [*map(str, wanted), *kept])),
-        ]
-        doing = f"find the hashes of {', '.join(map(str, wanted))}"
-        process.output_of(command, doing=doing, cwd=scratch, env=network.download_environment())
-        return (scratch / "locked.txt").read_text(encoding="utf-8")
+def refuse_source_urls(requirements: Iterable[Requirement]) -> None:
+    """`--only-binary` does not apply to a requirement that is given as an address."""
+    for requirement in requirements:
+        if requirement.url and ".whl" not in requirement.url:
+            raise Refused(
+                f"The wheels require {requirement}, which would be built from source. "
+                "Install it yourself first."
+            )
 
 
-def _from_wheels(requirements: list[Requirement]) -> list[Requirement]:
-    """An address escapes `--only-binary`."""
-    if source := next((each for each in requirements if each.url and ".whl" not in each.url), None):
-        raise Refused(
-            f"The wheels require {source}, which would be built from source. Install it yourself first."
-        )
-    return requirements
+def hashed_pin(wheel: Candidate) -> str:
+    return f"{wheel.pin} --hash=sha256:{wheel.sha256}"
 
 
-def _hashed(offer: Candidate) -> str:
-    return f"{offer.pin} --hash=sha256:{offer.sha256}"
-
-
-def _write(file: Path, lines: Iterable[str]) -> str:
+def write_lines(file: Path, lines: Iterable[str]) -> str:
+    """Returns the file's name alone, for an installer that runs in its folder."""
     file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return file.name

@@ -1,11 +1,12 @@
-"""From doctor's findings to what the user reads."""
+"""From the problems that doctor found to what the user reads."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
-from farm.doctor.checks import torch_findings
+from farm.doctor.checks import torch_problems
 from farm.doctor.examine import Report
 from farm.doctor.problem import Problem
+from farm.doctor.rules import StandardCommand
 from farm.errors import BadInput, FarmError
 from farm.install.advice import Advisor
 from farm.install.finder import WheelFinder
@@ -13,72 +14,90 @@ from farm.install.index import TOKEN_VARIABLE
 from farm.install.request import read_requests
 from farm.install.resolver import choose
 
-_PLACEHOLDERS = {
-    " PACKAGE ": "PACKAGE is the one that failed, which the log does not name.",
-    " SOURCE": "SOURCE is the folder or address that the package was built from.",
-    "--arch GPU": "GPU is the one that this is for, such as sm90 or H100.",
+# What the user must fill in before running a command. These are looked for in the command's text,
+# because a recipe's rules may write them too.
+_NOTES_ON_BLANKS = {
+    " PACKAGE ": "Replace PACKAGE with the package that failed. The log does not name it.",
+    " SOURCE": "Replace SOURCE with the folder or address that the package was built from.",
+    "--arch GPU": "Replace GPU with the GPU that the wheel is for, such as sm90 or H100.",
     f"${{{TOKEN_VARIABLE}}}": f"Set {TOKEN_VARIABLE} to the index's token.",
 }
 
 
 def advised(report: Report, advisor: Advisor) -> Report:
-    """With every command spelled out. An index that is down costs the advice its wheels, and no more."""
+    """The report with every command written out, and with the wheels that the index has for it."""
     notes = list(report.notes)
     try:
-        findings = [_with_wheel(finding, advisor) for finding in report.findings]
+        problems = [_with_advice(problem, advisor) for problem in report.problems]
     except FarmError as error:
+        # The diagnosis is still of use when the index is down.
         notes.append(f"The index was not consulted. {error}")
         advisor = replace(advisor, index=None)
-        findings = [advisor.complete(finding) for finding in report.findings]
-    commands = " ".join(finding.command for finding in findings)
-    notes += [note for mark, note in _PLACEHOLDERS.items() if mark in commands]
+        problems = [advisor.complete(problem) for problem in report.problems]
+    commands = " ".join(problem.command for problem in problems)
+    notes += [note for blank, note in _NOTES_ON_BLANKS.items() if blank in commands]
     if not advisor.index and "--build" in commands:
         notes.append("--build compiles. With --index URL in its place, a prebuilt wheel is installed.")
-    return replace(report, findings=findings, notes=notes)
+    return replace(report, problems=problems, notes=notes)
 
 
-def _with_wheel(finding: Problem, advisor: Advisor) -> Problem:
-    index, machine = advisor.index, advisor.machine
-    if not (index and machine and finding.package and "{install}" in finding.command):
-        return advisor.complete(finding)
-    if not machine.archs or any(torch_findings(machine)):
-        return advisor.complete(finding)
+def _with_advice(problem: Problem, advisor: Advisor) -> Problem:
+    index = advisor.index
+    machine = advisor.machine
+    if not index or not problem.package or not problem.runs(StandardCommand.INSTALL):
+        return advisor.complete(problem)
+    # No wheel can be chosen without a GPU, or for a torch that must be replaced first.
+    if not machine or not machine.archs or any(torch_problems(machine)):
+        return advisor.complete(problem)
     try:
-        choice = choose(
-            read_requests(finding.install or [finding.package], index), WheelFinder(machine, index)
-        )
+        requests = read_requests(problem.install or [problem.package], index)
+        wheel_set = choose(requests, WheelFinder(machine, index))
     except BadInput:
-        remedy = f"{finding.remedy} The index has none that fits."
-        return advisor.complete(replace(finding, remedy=remedy), build=True)
-    wheels = " and ".join(offer.filename for offer in choice.wheels.values())
-    return advisor.complete(replace(finding, remedy=f"{finding.remedy} The index has {wheels}."))
+        remedy = f"{problem.remedy} The index has none that fits."
+        return advisor.complete(replace(problem, remedy=remedy), build=True)
+    filenames = " and ".join(wheel.filename for wheel in wheel_set.wheels.values())
+    return advisor.complete(replace(problem, remedy=f"{problem.remedy} The index has {filenames}."))
 
 
 def as_text(report: Report, nothing_found: str) -> str:
-    head = [str(report.machine)] if report.machine else []
-    head += [f"Examined {', '.join(report.examined)}."] if report.examined else []
-    mends: dict[tuple[str | None, str, str], list[Problem]] = {}
-    for finding in report.findings:
-        mends.setdefault((finding.package, finding.remedy, finding.command), []).append(finding)
-    blocks = [_block(number, findings) for number, findings in enumerate(mends.values(), 1)]
-    return "\n\n".join(filter(None, ["\n".join(head), *(blocks or [nothing_found]), "\n".join(report.notes)]))
+    heading = []
+    if report.machine:
+        heading.append(str(report.machine))
+    if report.examined:
+        heading.append(f"Examined {', '.join(report.examined)}.")
+    # Problems that one command fixes are shown together.
+    by_fix: dict[tuple[str | None, str, str], list[Problem]] = {}
+    for problem in report.problems:
+        by_fix.setdefault((problem.package, problem.remedy, problem.command), []).append(problem)
+    items = [_numbered_item(number, problems) for number, problems in enumerate(by_fix.values(), 1)]
+    paragraphs = ["\n".join(heading), *(items or [nothing_found]), "\n".join(report.notes)]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
 
-def _block(number: int, findings: list[Problem]) -> str:
-    """Causes that one command mends stand together."""
+def _numbered_item(number: int, problems: list[Problem]) -> str:
     lines = []
-    for each in findings:
-        lines += [
-            each.cause,
-            each.evidence and f"> {f'line {each.line}: ' if each.line else ''}{each.evidence}",
-        ]
-    lines += [findings[0].remedy, f"    {findings[0].command}"]
-    return f"{number}. " + "\n   ".join(dict.fromkeys(filter(None, lines)))
+    for problem in problems:
+        lines.append(problem.cause)
+        if problem.evidence:
+            place = f"line {problem.line}: " if problem.line else ""
+            lines.append(f"> {place}{problem.evidence}")
+    lines += [problems[0].remedy, f"    {problems[0].command}"]
+    # Several problems may quote the same file.
+    distinct_lines = [line for line in dict.fromkeys(lines) if line]
+    return f"{number}. " + "\n   ".join(distinct_lines)
 
 
 def as_data(report: Report) -> dict[str, Any]:
-    findings = [
-        {key: value for key, value in asdict(each).items() if key != "install"} for each in report.findings
-    ]
-    facts = report.machine.as_facts() if report.machine else None
-    return {"facts": facts, "examined": report.examined, "findings": findings, "notes": report.notes}
+    """What `--json` prints. Scripts rely on its keys, and `--facts` reads it back."""
+    return {
+        "facts": report.machine.as_facts() if report.machine else None,
+        "examined": report.examined,
+        "findings": [_problem_data(problem) for problem in report.problems],
+        "notes": report.notes,
+    }
+
+
+def _problem_data(problem: Problem) -> dict[str, Any]:
+    data = asdict(problem)
+    del data["install"]  # It has been written into the command.
+    return data

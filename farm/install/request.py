@@ -1,7 +1,7 @@
 """What the user asks to install: packages, modules, stacks, recipes' folders and variants."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -15,16 +15,20 @@ from farm.doctor import knowledge
 from farm.errors import BadInput
 from farm.install.index import Index
 
-MAX_WANTS = 100
+MAX_REQUESTS = 100
+_NAMES_SHOWN = 30
+# A comma before a letter or at the end separates two names, unless it is between extras in brackets.
+# So `a>=1,<2` and `a[x,y]` stay whole.
+_NAME_SEPARATOR = re.compile(r",(?=\s*[A-Za-z]|\s*$)(?![^\[]*\])")
 
 
 @dataclass(frozen=True)
 class InstallRequest:
     requirement: Requirement
     module: str | None = None
-    """Asked for by this name, so the wheel must hold it."""
+    """Set where the user named a module and not its package. Then the wheel must hold that module."""
     recipe: Recipe | None = None
-    """What `--build` would build, if it is not simply the catalogue's."""
+    """What `--build` would build, where the user named a recipe's folder or a stack."""
 
     @property
     def name(self) -> str:
@@ -33,82 +37,129 @@ class InstallRequest:
 
 @dataclass(frozen=True)
 class Variants:
+    """The special wheels that the user has asked for. Nobody gets one without asking."""
+
     trims: frozenset[str] = frozenset()
+    """Those that hold only some of the kernels, such as `hdim64`."""
     local: bool = False
-    """Whether a wheel for this very build of torch is welcome."""
+    """Whether to accept a wheel for one particular build of torch, such as a container's."""
 
     @classmethod
     def parse(cls, words: Sequence[str], *, local: bool) -> "Variants":
-        parts = [part.strip(" .").lower() for word in words for part in word.split(",") if part.strip()]
-        if odd := next((part for part in parts if not re.fullmatch("[a-z][a-z0-9]*", part)), None):
-            raise BadInput(
-                f"{odd!r} is not a variant. Give the last segment of a tag, such as hdim64, or local."
-            )
-        claims = [WheelInfo(variant=part.removesuffix("local")) for part in parts]
-        return cls(
-            frozenset(filter(None, (c.trim for c in claims))), local or any("local" in p for p in parts)
-        )
+        trims = set()
+        for written in ",".join(words).split(","):
+            if not written.strip():
+                continue
+            # It may have been copied from a file name with the dot before it.
+            variant = written.strip(" .").lower()
+            if variant and not re.fullmatch("[a-z][a-z0-9]*", variant):
+                raise BadInput(
+                    f"{variant!r} is not a variant. "
+                    "Give the last part of the wheel's version, such as hdim64, or local."
+                )
+            if "local" in variant:
+                local = True
+            # One word may name both, as `hdim64local` does.
+            if trim := WheelInfo(variant=variant.removesuffix("local")).trim:
+                trims.add(trim)
+        return cls(frozenset(trims), local)
 
-    def admit(self, claims: WheelInfo) -> bool:
-        return (not claims.trim or claims.trim in self.trims) and (not claims.torch_variant or self.local)
+    def admit(self, wheel: WheelInfo) -> bool:
+        """Whether the wheel is an ordinary one, or of a variant that was asked for."""
+        if wheel.trim and wheel.trim not in self.trims:
+            return False
+        return self.local or not wheel.torch_variant
 
 
 def read_requests(words: Sequence[str], index: Index | None) -> list[InstallRequest]:
-    # A comma before a letter parts two names, unless it is between extras.
-    texts = [text.strip() for word in words for text in re.split(r",(?=\s*[A-Za-z]|\s*$)(?![^\[]*\])", word)]
-    if not 0 < len(texts := list(filter(None, texts))) <= MAX_WANTS:
-        raise BadInput(f"Name from 1 to {MAX_WANTS} packages to install.")
-    return [want for text in texts for want in _of_stack(text, index) or [_want(text, index)]]
+    names = []
+    for word in words:
+        names += [name.strip() for name in _NAME_SEPARATOR.split(word) if name.strip()]
+    if not 0 < len(names) <= MAX_REQUESTS:
+        raise BadInput(f"Name from 1 to {MAX_REQUESTS} packages to install.")
+    requests = []
+    for name in names:
+        requests += _stack_requests(name, index) or [_request(name, index)]
+    return requests
 
 
-def _of_stack(text: str, index: Index | None) -> list[InstallRequest]:
-    """Its packages at their releases. A companion for only some CUDAs comes as another's requirement."""
-    wants = []
-    for recipe in stack.recipes if (stack := find_stack(text)) else ():
+def _stack_requests(name: str, index: Index | None) -> list[InstallRequest]:
+    """The stack's packages at its releases. Empty if no stack has this name."""
+    stack = find_stack(name)
+    if not stack:
+        return []
+    requests = []
+    for recipe in stack.recipes:
         (release,) = recipe.release
-        wants.append(InstallRequest(Requirement(f"{recipe.name}=={release.version}"), recipe=recipe))
-        wants += [
-            _want(f"{each.pypi}=={release.version}", index) for each in release.companion if not each.cuda
-        ]
-    return wants
+        requests.append(InstallRequest(Requirement(f"{recipe.name}=={release.version}"), recipe=recipe))
+        for companion in release.companion:
+            # One that is only for some CUDAs comes as a requirement of the wheel that is chosen.
+            if not companion.cuda:
+                requests.append(_request(f"{companion.pypi}=={release.version}", index))
+    return requests
 
 
-def _want(text: str, index: Index | None) -> InstallRequest:
-    if "/" in text and "://" not in text:
+def _request(text: str, index: Index | None) -> InstallRequest:
+    is_folder = "/" in text and "://" not in text
+    if is_folder:
         recipe = find_recipe(text)
         return InstallRequest(Requirement(recipe.name), recipe=recipe)
+    requirement = _requirement(text)
+    requirement.name, module = _package_and_module(requirement.name, index)
+    if not requirement.extras:
+        requirement.extras = _usual_extras(requirement.name)
+    return InstallRequest(requirement, module)
+
+
+def _requirement(text: str) -> Requirement:
     try:
         requirement = Requirement(text)
     except (InvalidRequirement, RecursionError):
         requirement = None
+    # An address or a marker would be ignored, since the wheel is chosen from the index for this machine.
     if not requirement or requirement.url or requirement.marker:
         raise BadInput(
             f"{text!r} is not a package. Write flash-attn, 'flash-attn==2.8.3' or a module's name."
         )
-    name, module = _package(requirement.name, index)
-    requirement.name = name
-    # A package may need an extra in order to be of use with torch.
-    usual = knowledge.packages()[name].install if name in knowledge.packages() else ()
-    requirement.extras = requirement.extras or {extra for each in usual for extra in Requirement(each).extras}
-    return InstallRequest(requirement, module)
+    return requirement
 
 
-def _package(written: str, index: Index | None) -> tuple[str, str | None]:
-    listed = index.modules if index else {}
-    modules = {name: rules.modules for name, rules in knowledge.packages().items()}
-    if (name := canonicalize_name(written)) in listed or knowledge.family(name) in modules:
+def _usual_extras(package: str) -> set[str]:
+    """A package may need an extra to be of use with torch, as in `transformer-engine[pytorch]`."""
+    extras: set[str] = set()
+    if rules := knowledge.packages().get(package):
+        for line in rules.install:
+            extras |= Requirement(line).extras
+    return extras
+
+
+def _package_and_module(written: str, index: Index | None) -> tuple[str, str | None]:
+    """The package that a name stands for, and the module if it is a module's name."""
+    on_index = index.modules if index else {}
+    in_catalogue = {name: rules.modules for name, rules in knowledge.packages().items()}
+    name = canonicalize_name(written)
+    if name in on_index or knowledge.family(name) in in_catalogue:
         return name, None
     if name == "torch":
         raise BadInput(
             "wheelfarm never installs or changes torch. Install it first, and then its extensions."
         )
     # `apex.normalization` is in the package that holds `apex`.
-    for spelling in (name, canonicalize_name(written.partition(".")[0])):
-        for package, held in [*listed.items(), *modules.items()]:
-            if module := next((each for each in held if canonicalize_name(each) == spelling), None):
+    top_level = canonicalize_name(written.partition(".")[0])
+    for spelling in (name, top_level):
+        if found := _find_module(spelling, on_index) or _find_module(spelling, in_catalogue):
+            return found
+
+    available = sorted(on_index or in_catalogue)
+    similar = get_close_matches(name, [*available, *in_catalogue], n=1)
+    hint = f"Did you mean {similar[0]}?" if similar else f"It has {', '.join(available[:_NAMES_SHOWN])}."
+    source = index.root if index else "The catalogue"
+    raise BadInput(f"{source} has no package or module called {written!r}. {hint}")
+
+
+def _find_module(name: str, modules_by_package: Mapping[str, Sequence[str]]) -> tuple[str, str] | None:
+    for package, modules in modules_by_package.items():
+        for module in modules:
+            if canonicalize_name(module) == name:
                 return package, module
-    names = sorted(listed or modules)
-    close = get_close_matches(name, [*names, *modules], n=1)
-    hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(names[:30])}."
-    where = index.root if index else "The catalogue"
-    raise BadInput(f"{where} has no package or module called {written!r}. {hint}")
+    return None

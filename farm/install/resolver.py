@@ -1,13 +1,22 @@
-"""One wheel for each package, such that they fit each other and what is installed."""
+"""Choose one wheel for each package, such that they fit each other and what is installed.
+
+The search is a plain backtracking one. resolvelib does not do this job, for two reasons:
+
+- It stops at the first solution. Here several are compared, because an installed package's requirement
+  and doctor's checks are preferences: the set that breaks the fewest is taken, with a note for each.
+- It takes a wheel's dependencies to depend on that wheel alone. Here a dependency is either chosen
+  from the index or left to pip, and which it is depends on the wheels chosen before it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, islice
+from itertools import islice
 
 from packaging.requirements import Requirement
 
+from farm.combos import Machine
 from farm.doctor import knowledge
-from farm.doctor.checks import package_findings
+from farm.doctor.checks import package_problems
 from farm.doctor.versions import applicable, is_met, name_of, within
 from farm.errors import Refused
 from farm.install.finder import NothingFits, WheelFinder
@@ -15,133 +24,233 @@ from farm.install.index import Candidate
 from farm.install.request import InstallRequest
 
 MAX_STEPS = 20_000
-_SETS_COMPARED = 200
+"""Backtracking can take exponential time, and the requirements come from the index."""
+_MAX_SETS_COMPARED = 200
 
 
 @dataclass(frozen=True)
 class WheelSet:
     wheels: dict[str, Candidate] = field(default_factory=dict)
-    others: tuple[Requirement, ...] = ()
-    """What they require beyond torch and this index, such as einops."""
+    """By the package's name, in the order in which they were chosen."""
+    other_requirements: tuple[Requirement, ...] = ()
+    """What the wheels require beyond torch and each other, such as einops. pip or uv finds these."""
     notes: tuple[str, ...] = ()
     imports: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each wheel, what must import once it is installed."""
 
 
+@dataclass(frozen=True)
+class _Solution:
+    wheel_set: WheelSet
+    warnings: list[str]
+    """What doctor or `pip check` would say once it is installed."""
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """A request that the search has yet to meet."""
+
+    request: InstallRequest
+    required_by: Candidate | None = None
+    """None for one of the user's own."""
+
+    @property
+    def origin(self) -> str:
+        return self.required_by.pin if self.required_by else "you"
+
+
 def choose(
-    wants: Sequence[InstallRequest], shelf: WheelFinder, requires: Mapping[str, Sequence[str]] | None = None
+    requests: Sequence[InstallRequest],
+    finder: WheelFinder,
+    requires: Mapping[str, Sequence[str]] | None = None,
 ) -> WheelSet:
     """`requires` is what each installed package requires. It is honoured where some set of wheels allows."""
-    search = _Search(shelf)
-    for want in wants:
-        search.fitting(want)
-    weighed = []
-    for choice in islice(search.sets([(want, "you") for want in wants], WheelSet()), _SETS_COMPARED):
-        weighed.append((choice, list(_objections(choice, shelf, requires or {}))))
-        if not weighed[-1][1]:
+    solutions = _solutions(requests, finder, requires or {})
+    preferred = solutions[0]
+    # Of several with as few warnings, `min` takes the first, which has the better wheels.
+    best = min(solutions, key=lambda solution: len(solution.warnings))
+    notes = []
+    if best is not preferred:
+        notes += [f"Passed over a newer wheel. With it: {warning}" for warning in preferred.warnings]
+    notes += best.warnings
+    notes += _notes_on_wheels(best.wheel_set, finder)
+
+    wheels = best.wheel_set.wheels
+    imports = {name: wheel.modules for name, wheel in wheels.items()}
+    for request in requests:
+        if request.module and not wheels[request.name].lists(request.module):
+            notes.append(
+                f"No wheel of {request.name} lists {request.module}. "
+                "Only an import after the install can tell whether it is there."
+            )
+            imports[request.name] += (request.module,)
+    return replace(best.wheel_set, notes=tuple(notes), imports=imports)
+
+
+def _solutions(
+    requests: Sequence[InstallRequest], finder: WheelFinder, requires: Mapping[str, Sequence[str]]
+) -> list[_Solution]:
+    """The best wheels first, up to the first set without a warning. Raises `Refused` if there is none."""
+    search = _Search(finder)
+    # A package for which nothing fits is the plainest refusal, so it comes before any conflict.
+    for request in requests:
+        search.fitting(request)
+    pending = [_Pending(request) for request in requests]
+    solutions = []
+    for wheel_set in islice(search.wheel_sets(pending, WheelSet()), _MAX_SETS_COMPARED):
+        warnings = _warnings(wheel_set, finder.machine, requires)
+        solutions.append(_Solution(wheel_set, warnings))
+        if not warnings:
             break
-    if not weighed:
+    if not solutions:
+        # The first is about the best wheels, which are those that the user expects.
         raise search.dead_ends[0]
-    best, objections = min(weighed, key=lambda pair: len(pair[1]))
-    avoided = [
-        f"Passed over a newer wheel. With it: {each}" for each in weighed[0][1] if best is not weighed[0][0]
-    ]
-    notes = [*avoided, *objections, *_caveats(best, shelf)]
-    imports = {name: offer.modules for name, offer in best.wheels.items()}
-    for want in wants:
-        if want.module and not best.wheels[want.name].lists(want.module):
-            notes.append(f"No wheel of {want.name} lists {want.module}, so only its import will tell.")
-            imports[want.name] += (want.module,)
-    return replace(best, notes=tuple(notes), imports=imports)
+    return solutions
 
 
 class _Search:
-    def __init__(self, shelf: WheelFinder) -> None:
-        self.shelf, self._steps = shelf, count()
+    def __init__(self, finder: WheelFinder) -> None:
         self.dead_ends: list[Refused] = []
+        """Why each branch of the search failed."""
+        self._finder = finder
+        self._steps = 0
         self._fitting: dict[tuple[str, str | None], list[Candidate]] = {}
 
-    def fitting(self, want: InstallRequest) -> list[Candidate]:
-        if (key := (str(want.requirement), want.module)) not in self._fitting:
-            self._fitting[key] = self.shelf.fitting(want)
+    def fitting(self, request: InstallRequest) -> list[Candidate]:
+        """The finder's answer, kept because backtracking asks the same question many times."""
+        key = (str(request.requirement), request.module)
+        if key not in self._fitting:
+            self._fitting[key] = self._finder.fitting(request)
         return self._fitting[key]
 
-    def sets(self, pending: list[tuple[InstallRequest, str]], choice: WheelSet) -> Iterator[WheelSet]:
-        """Every way to meet the pending wants, each with who asks for it; the best first."""
+    def wheel_sets(self, pending: list[_Pending], chosen: WheelSet) -> Iterator[WheelSet]:
+        """Every way to add the pending requests to what is chosen, the best first."""
         if not pending:
-            yield choice
+            yield chosen
             return
-        if next(self._steps) > MAX_STEPS:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
             raise Refused(f"No set of wheels was found in {MAX_STEPS} steps. Pin some of the versions.")
-        (want, asker), rest = pending[0], pending[1:]
-        for offer in self._candidates(want, asker, choice):
-            needs = applicable(offer.requires_dist, self.shelf.machine, want.requirement.extras)
-            if want.name in choice.wheels:  # only its extras can bring something new
-                needs = [each for each in needs if not self._is_settled(each, choice)]
-            needs = [each for each in needs if name_of(each) != "torch"]
-            companions = [each for each in needs if self._is_companion(each, offer, choice, rest)]
-            others = (*choice.others, *(each for each in needs if each not in companions))
-            more = [(InstallRequest(each), offer.pin) for each in companions]
-            yield from self.sets([*rest, *more], WheelSet({**choice.wheels, want.name: offer}, others))
+        current, *rest = pending
+        request = current.request
+        taken_names = {*chosen.wheels, *(item.request.name for item in rest)}
+        for wheel in self._candidates(current, chosen):
+            still_pending = list(rest)
+            left_to_pip = list(chosen.other_requirements)
+            for dependency in self._dependencies(wheel, request, chosen):
+                if name_of(dependency) in taken_names or self._comes_from_index(dependency, wheel):
+                    still_pending.append(_Pending(InstallRequest(dependency), wheel))
+                else:
+                    left_to_pip.append(dependency)
+            extended = WheelSet({**chosen.wheels, request.name: wheel}, tuple(left_to_pip))
+            yield from self.wheel_sets(still_pending, extended)
 
-    def _candidates(self, want: InstallRequest, asker: str, choice: WheelSet) -> list[Candidate]:
-        if taken := choice.wheels.get(want.name):
-            if within(str(taken.version), want.requirement.specifier):
-                return [taken]
-            clash = f"{want.requirement} is asked for by {asker}, but {taken.pin} is what fits the rest."
-            self.dead_ends.append(
-                Refused(f"These wheels do not fit each other.\n{clash}\nAsk for other versions.")
+    def _candidates(self, pending: _Pending, chosen: WheelSet) -> list[Candidate]:
+        """The wheels to try. Where there is none, the reason is added to `dead_ends`."""
+        request = pending.request
+        if already_chosen := chosen.wheels.get(request.name):
+            if _satisfies(already_chosen, request.requirement):
+                return [already_chosen]
+            conflict = Refused(
+                "These wheels do not fit each other.\n"
+                f"{request.requirement} is asked for by {pending.origin}, "
+                f"but {already_chosen.pin} is what fits the rest.\n"
+                "Ask for other versions."
             )
+            self.dead_ends.append(conflict)
             return []
         try:
-            return self.fitting(want)
+            return self.fitting(request)
         except NothingFits as refusal:
-            refusal.add_note(f"{asker} requires it.")
+            refusal.add_note(f"{pending.origin} requires it.")
             self.dead_ends.append(refusal)
             return []
 
-    def _is_settled(self, need: Requirement, choice: WheelSet) -> bool:
-        taken = choice.wheels.get(name_of(need))
-        return need in choice.others or bool(taken and within(str(taken.version), need.specifier))
+    def _dependencies(self, wheel: Candidate, request: InstallRequest, chosen: WheelSet) -> list[Requirement]:
+        dependencies = applicable(wheel.requires_dist, self._finder.machine, request.requirement.extras)
+        # torch is never changed, and the finder has checked the wheel against it.
+        dependencies = [dependency for dependency in dependencies if name_of(dependency) != "torch"]
+        if request.name not in chosen.wheels:
+            return dependencies
+        # The wheel is asked for again, so only its extras can add something. Leaving the rest out
+        # also ends a cycle of wheels that require each other.
+        return [dependency for dependency in dependencies if not _is_settled(dependency, chosen)]
 
-    def _is_companion(
-        self, need: Requirement, of: Candidate, choice: WheelSet, rest: list[tuple[InstallRequest, str]]
-    ) -> bool:
-        """Whether it is for us to choose, and not for the installer to take from the default index."""
-        name = name_of(need)
-        if name in choice.wheels or any(want.name == name for want, _ in rest):
-            return True
-        if is_met(need, self.shelf.machine) and knowledge.family(name) != knowledge.family(of.name):
+    def _comes_from_index(self, dependency: Requirement, dependent: Candidate) -> bool:
+        """Whether we choose its wheel, rather than leave it to pip and the user's usual index."""
+        name = name_of(dependency)
+        # What is installed stays. But the parts of one package, such as TransformerEngine's, are
+        # replaced together.
+        is_same_package = knowledge.family(name) == knowledge.family(dependent.name)
+        if is_met(dependency, self._finder.machine) and not is_same_package:
             return False
-        return name in knowledge.packages() or any(
-            within(str(o.version), need.specifier) for o in self.shelf.offers(name)
-        )
+        # pip cannot tell whether a wheel of a known extension fits this torch and GPU.
+        if name in knowledge.packages():
+            return True
+        return any(_satisfies(candidate, dependency) for candidate in self._finder.offers(name))
 
 
-def _objections(choice: WheelSet, shelf: WheelFinder, requires: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """What doctor, or `pip check`, would say afterwards."""
-    machine = shelf.machine
-    pinned = {
-        name_of(each): s.version for each in choice.others for s in each.specifier if s.operator == "=="
-    }
-    versions = pinned | {name: str(offer.version) for name, offer in choice.wheels.items()}
-    after = machine.model_copy(update={"packages": machine.packages | versions})
-    before, families = list(package_findings(machine)), {knowledge.family(name) for name in choice.wheels}
-    for finding in package_findings(after):
-        if finding not in before or families & {finding.package, *finding.install}:
-            yield finding.cause
-    for name, lines in requires.items():
-        about_ours = [line for line in lines if line[:3].lower() in {each[:3] for each in choice.wheels}]
-        for need in applicable(about_ours, machine) if name not in versions else ():
-            if name_of(need) in choice.wheels and not is_met(need, after):
-                yield f"The installed {name} requires {need}."
+def _satisfies(wheel: Candidate, requirement: Requirement) -> bool:
+    return within(str(wheel.version), requirement.specifier)
 
 
-def _caveats(choice: WheelSet, shelf: WheelFinder) -> Iterator[str]:
-    for offer in choice.wheels.values():
-        if offer.yanked:
-            yield f"{offer.filename} was withdrawn: {offer.yanked}"
-        if offer.claims.torch and not offer.claims.archs and offer.evidence == "foreign":
-            yield f"The name of {offer.filename} does not say which GPUs it has code for."
-    for trim in sorted(shelf.variants.trims - {offer.claims.trim for offer in choice.wheels.values()}):
-        yield f"No wheel with the variant {trim} fits, so whole wheels were chosen."
+def _is_settled(dependency: Requirement, chosen: WheelSet) -> bool:
+    if dependency in chosen.other_requirements:
+        return True
+    wheel = chosen.wheels.get(name_of(dependency))
+    return wheel is not None and _satisfies(wheel, dependency)
+
+
+def _warnings(wheel_set: WheelSet, machine: Machine, requires: Mapping[str, Sequence[str]]) -> list[str]:
+    new_versions = _new_versions(wheel_set)
+    after = machine.model_copy(update={"packages": machine.packages | new_versions})
+    # A package that is replaced takes its requirements with it.
+    staying = {name: lines for name, lines in requires.items() if name not in new_versions}
+    return [*_doctor_warnings(wheel_set, machine, after), *_broken_requirements(wheel_set, staying, after)]
+
+
+def _new_versions(wheel_set: WheelSet) -> dict[str, str]:
+    """What will be installed, as far as is known before pip has chosen the other requirements."""
+    versions = {}
+    for requirement in wheel_set.other_requirements:
+        for clause in requirement.specifier:
+            if clause.operator == "==":
+                versions[name_of(requirement)] = clause.version
+    for name, wheel in wheel_set.wheels.items():
+        versions[name] = str(wheel.version)
+    return versions
+
+
+def _doctor_warnings(wheel_set: WheelSet, before: Machine, after: Machine) -> Iterator[str]:
+    old_problems = list(package_problems(before))
+    chosen_packages = {knowledge.family(name) for name in wheel_set.wheels}
+    for problem in package_problems(after):
+        # An old problem counts only if these wheels were the chance to fix it.
+        concerns_the_wheels = not chosen_packages.isdisjoint([problem.package, *problem.install])
+        if problem not in old_problems or concerns_the_wheels:
+            yield problem.cause
+
+
+def _broken_requirements(
+    wheel_set: WheelSet, requires: Mapping[str, Sequence[str]], after: Machine
+) -> Iterator[str]:
+    # An environment has thousands of requirements, which are slow to parse for every set of wheels.
+    # Their first letters rule most of them out.
+    prefixes = {name[:3] for name in wheel_set.wheels}
+    for installed, lines in requires.items():
+        likely = [line for line in lines if line[:3].lower() in prefixes]
+        for requirement in applicable(likely, after):
+            if name_of(requirement) in wheel_set.wheels and not is_met(requirement, after):
+                yield f"The installed {installed} requires {requirement}."
+
+
+def _notes_on_wheels(wheel_set: WheelSet, finder: WheelFinder) -> Iterator[str]:
+    wheels = wheel_set.wheels.values()
+    for wheel in wheels:
+        if wheel.yanked:
+            yield f"{wheel.filename} was withdrawn: {wheel.yanked}"
+        if wheel.evidence == "foreign" and wheel.claims.torch and not wheel.claims.archs:
+            yield f"The name of {wheel.filename} does not say which GPUs it has code for."
+    chosen_variants = {wheel.claims.trim for wheel in wheels}
+    for variant in sorted(finder.variants.trims - chosen_variants):
+        yield f"No wheel with the variant {variant} fits, so wheels with all kernels were chosen."

@@ -20,66 +20,75 @@ from farm.system.probe import examine
 
 @dataclass(frozen=True)
 class Target:
+    """The environment that the wheels are for."""
+
     machine: Machine
     python: Path | None = None
-    """Nothing for a machine known only by its facts."""
+    """None for a machine known only by its facts."""
     has_pip: bool = True
     requires: dict[str, tuple[str, ...]] | None = None
+    """What each installed package requires."""
 
 
 def probe_target(python: Path, facts: Machine | None, archs: Sequence[str], timeout: int) -> Target:
     """With `facts`, this Python is to run on that machine's GPUs and driver."""
-    found = examine(python, timeout=timeout)
-    if failure := found.failures.get("torch"):
+    interpreter = examine(python, timeout=timeout)
+    if failure := interpreter.failures.get("torch"):
         raise FarmError(
             f"The torch of {python} {failure}\nNo extension can work with it. Run: wheelfarm doctor"
         )
-    machine = found.machine
+    machine = interpreter.machine
     if facts:
+        # Wheels for the file's torch and Python would not import in this environment.
         if _binary_interface(facts) != _binary_interface(machine):
             raise Refused(
                 f"The facts are not those of {python}.\nThey say: {facts}\nIt has:   {machine}\n"
                 "Add --dry-run for the pip command to run there, or --requirements FILE."
             )
-        machine = machine.model_copy(update=facts.model_dump(include={"gpus", "driver", "torch_sees_gpus"}))
-    requires = {name: each.requires for name, each in found.distributions.items()}
-    return Target(with_gpus(machine, archs), python, "pip" in found.modules, requires)
+        hardware = facts.model_dump(include={"gpus", "driver", "torch_sees_gpus"})
+        machine = machine.model_copy(update=hardware)
+    requires = {name: distribution.requires for name, distribution in interpreter.distributions.items()}
+    return Target(with_gpus(machine, archs), python, has_pip="pip" in interpreter.modules, requires=requires)
 
 
 def _binary_interface(machine: Machine) -> tuple[object, ...]:
-    return (
-        Minor.of(machine.python),
-        machine.torch and Minor.of(machine.torch),
-        machine.runtime,
-        machine.machine,
-    )
+    torch = Minor.of(machine.torch) if machine.torch else None
+    return Minor.of(machine.python), torch, machine.runtime, machine.machine
 
 
 def plan(
-    wants: Sequence[InstallRequest],
-    shelf: WheelFinder,
+    requests: Sequence[InstallRequest],
+    finder: WheelFinder,
     target: Target,
     advisor: Advisor,
     build: Callable[[InstallRequest], list[Candidate]] | None,
 ) -> WheelSet:
-    """Choose the wheels. Where none fits, `build` makes one, or else the refusal says how it could."""
-    if obstacle := next(checks.torch_findings(target.machine), None):
-        command = advisor.complete(obstacle).command
-        raise Refused(f"No wheel fits this machine.\n{obstacle.cause}\n{obstacle.remedy}\n    {command}")
+    """Choose the wheels. Where none fits, `build` provides one. Without it, the refusal suggests --build."""
+    _require_usable_torch(target.machine, advisor)
+    # A wheel's requirements are known only once it is built, so the choice starts again after each.
     while True:
         try:
-            return choose(wants, shelf, target.requires)
+            return choose(requests, finder, target.requires)
         except NothingFits as refusal:
+            request = refusal.want
+            # The note names the wheel that requires this package, and `str` leaves notes out.
             message = "\n".join([str(refusal), *getattr(refusal, "__notes__", ())])
-            if any(offer.name == refusal.want.name for offer in shelf.built):
-                raise Refused(message) from None
+            if any(wheel.name == request.name for wheel in finder.built):
+                raise Refused(message) from None  # To build it again would give the same wheel.
             if not build:
-                raise Refused(f"{message}\n{_offer_to_build(refusal.want, target.machine)}") from None
-            shelf.built += build(refusal.want)
+                raise Refused(f"{message}\n{_build_advice(request, target.machine)}") from None
+            finder.built += build(request)
 
 
-def _offer_to_build(want: InstallRequest, machine: Machine) -> str:
-    if obstacle := building.build_prospect(want, machine):
-        return f"--build cannot make one either: {obstacle}"
-    how = "this machine's nvcc" if local.needs_own_toolchain(machine) else "a toolchain that wheelfarm brings"
-    return f"Add --build to compile one for this very environment, with {how}."
+def _require_usable_torch(machine: Machine, advisor: Advisor) -> None:
+    if problem := next(checks.torch_problems(machine), None):
+        command = advisor.complete(problem).command
+        raise Refused(f"No wheel fits this machine.\n{problem.cause}\n{problem.remedy}\n    {command}")
+
+
+def _build_advice(request: InstallRequest, machine: Machine) -> str:
+    if reason := building.why_unbuildable(request, machine):
+        return f"--build cannot make one either: {reason}"
+    if local.needs_own_toolchain(machine):
+        return "Add --build to compile one for this environment, with this machine's nvcc."
+    return "Add --build to compile one for this environment, with compilers that wheelfarm downloads."

@@ -1,4 +1,4 @@
-"""`doctor`, and the index's server."""
+"""`doctor`, most of `install`, and the index's server."""
 
 MODULES = {
     "farm.client.checks": "farm.doctor.checks",
@@ -15,6 +15,52 @@ MODULES = {
 }
 
 NAMES = {
+    "farm.cli.installing:carry_out": "farm.cli.installing:install_and_check",
+    "farm.client.building:build_prospect": "farm.install.building:why_unbuildable",
+    "farm.client.building:offers": "farm.install.own_store:built_wheels",
+    "farm.client.building:promised": "farm.install.building:planned_wheels",
+    "farm.client.checks:misfit_finding": "farm.doctor.checks:mismatch_problem",
+    "farm.client.checks:nvcc_findings": "farm.doctor.checks:nvcc_problems",
+    "farm.client.checks:package_findings": "farm.doctor.checks:package_problems",
+    "farm.client.checks:tag_findings": "farm.doctor.checks:tag_problems",
+    "farm.client.checks:torch_code_findings": "farm.doctor.checks:torch_gpu_problems",
+    "farm.client.checks:torch_findings": "farm.doctor.checks:torch_problems",
+    "farm.client.extensions:binary_findings": "farm.doctor.binary_checks:binary_problems",
+    "farm.client.extensions:torch_symbols": "farm.doctor.binary_checks:torch_symbols",
+    "farm.client.installer:HEADING": "farm.install.requirements:HEADING",
+    "farm.client.installer:requirements_file": "farm.install.requirements:requirements_file",
+    "farm.client.rules:COMMANDS": "farm._released.adapters.doctor_rules:COMMANDS",
+    "farm.client.versions:is_ours": "farm.doctor.versions:has_wheelfarm_tag",
+    "farm.client.wants:MAX_WANTS": "farm.install.request:MAX_REQUESTS",
     "farm.client.finding:Finding": "farm.doctor.problem:Problem",
     "index_server.app:Settings": "index_server.app:ServerSettings",
+}
+
+MEMBERS = {
+    "farm.cli.installing:InstallSession": {"choice": "wheel_set"},
+    "farm.doctor.examine:Report": {"findings": "problems"},
+    "farm.install.index:Index": {"word": "shell_address"},
+    "farm.install.resolver:WheelSet": {"others": "other_requirements"},
+}
+
+PARAMETERS = {
+    "farm.cli.installing:InstallSession.fetch": {"offer": "wheel"},
+    "farm.cli.installing:LocalBuilder.build": {"want": "request"},
+    "farm.cli.installing:LocalBuilder.fetch": {"offer": "wheel"},
+    "farm.doctor.binary_checks:binary_problems": {"found": "interpreter"},
+    "farm.doctor.binary_checks:torch_symbols": {"found": "interpreter"},
+    "farm.doctor.checks:mismatch_problem": {"subject": "label", "misfit": "mismatch"},
+    "farm.doctor.problem:distinct": {"findings": "problems"},
+    "farm.install.advice:Advisor.complete": {"finding": "problem"},
+    "farm.install.advice:Advisor.install": {"wanted": "requirements"},
+    "farm.install.building:build_for": {"want": "request"},
+    "farm.install.building:choose": {"want": "request"},
+    "farm.install.building:why_unbuildable": {"want": "request"},
+    "farm.install.index:Index.download": {"offer": "wheel"},
+    "farm.install.installer:Installer.install": {"choice": "wheel_set"},
+    "farm.install.installer:pip_command": {"choice": "wheel_set"},
+    "farm.install.request:Variants.admit": {"claims": "wheel"},
+    "farm.install.requirements:requirements_file": {"choice": "wheel_set"},
+    "farm.install.resolver:choose": {"wants": "requests", "shelf": "finder"},
+    "farm.install.steps:plan": {"wants": "requests", "shelf": "finder"},
 }

@@ -1,0 +1,66 @@
+"""The requirements file of `install --requirements`, in which every line has a hash."""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from farm.combos import Machine, Minor
+from farm.doctor.versions import is_met, name_of
+from farm.fetch import network
+from farm.install import installer
+from farm.install.index import Index
+from farm.install.resolver import WheelSet
+from farm.system import process
+
+HEADING = "# Chosen by wheelfarm for"
+"""It marks a file as one that may be overwritten, so it must stay the same in later releases."""
+
+
+def requirements_file(wheel_set: WheelSet, machine: Machine, index: Index) -> str:
+    lines = [
+        f"{HEADING} {machine}.",
+        "# It leaves torch out. Where that torch is installed, run: pip install --no-deps -r FILE",
+        f"--extra-index-url {index.address('/simple/')}",
+        " ".join(installer.ONLY_WHEELS),
+        *map(installer.hashed_pin, wheel_set.wheels.values()),
+    ]
+    text = "\n".join(lines) + "\n"
+    # Once one line has a hash, pip demands one for every dependency too.
+    if wheel_set.other_requirements:
+        text += _with_hashes(wheel_set.other_requirements, machine)
+    return text
+
+
+def may_overwrite(file: Path) -> bool:
+    """Only an empty file, or one that wheelfarm wrote. Any other may be the user's own requirements."""
+    if not file.is_file():
+        return True
+    heading = HEADING.encode()
+    with file.open("rb") as opened:
+        return opened.read(len(heading)) in (b"", heading)
+
+
+def _with_hashes(requirements: Sequence[Requirement], machine: Machine) -> str:
+    """The requirements and all their dependencies, as uv resolves them for that machine."""
+    installer.refuse_source_urls(requirements)
+    lines = [str(requirement) for requirement in requirements]
+    doing = f"find the hashes of {', '.join(lines)}"
+    # What is installed keeps its version, as it does when `install` runs pip itself.
+    for requirement in requirements:
+        if is_met(requirement, machine):
+            name = name_of(requirement)
+            lines.append(f"{name}=={machine.packages[name]}")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        options = ["--generate-hashes", "--no-header", "--no-annotate", *installer.ONLY_WHEELS]
+        # The target's Python may be on another machine. uv runs ours, and resolves for that one.
+        options += ["--python", sys.executable, "--python-version", str(Minor.of(machine.python))]
+        options += ["--python-platform", f"{machine.machine}-unknown-linux-gnu"]
+        options += installer.uv_options_without_torch(scratch)
+        options += ["-o", "locked.txt", installer.write_lines(scratch / "requirements.in", lines)]
+        command: process.Command = [process.own_program("uv"), "pip", "compile", *options]
+        process.output_of(command, doing=doing, cwd=scratch, env=network.download_environment())
+        return (scratch / "locked.txt").read_text(encoding="utf-8")
