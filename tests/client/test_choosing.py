@@ -18,7 +18,7 @@ ROCM = {
 }
 OLD = {"python": "3.9.18", "torch": "2.0.1+cu118", "torch_cuda": "11.8", "cxx11_abi": False, "glibc": "2.17"}
 SHORT = wheel("cu118sm80", python="39", platform="manylinux2014_x86_64")
-SHELF = [
+WHEELS = [
     *(wheel(f"cu130{archs}.torch2.11") for archs in ("sm80", "sm86", "sm90", "sm120", "sm80sm90")),
     wheel("cu130sm90.torch2.9"),
     wheel("cu128sm90.torch2.11"),
@@ -32,16 +32,16 @@ SHELF = [
 
 
 @pytest.fixture(scope="module")
-def shelf(tmp_path_factory):
+def index_url(tmp_path_factory):
     import index_server
 
-    with index_server.running(publish(tmp_path_factory.mktemp("shelf"), *SHELF), "127.0.0.1", 0) as url:
+    with index_server.running(publish(tmp_path_factory.mktemp("index"), *WHEELS), "127.0.0.1", 0) as url:
         yield url
 
 
 @pytest.fixture
-def choose(cli, facts, shelf):
-    def run(*words, index=shelf, **machine):
+def choose(cli, facts, index_url):
+    def run(*words, index=index_url, **machine):
         return cli("install", *words, "--index", index, "--facts", facts(**machine), "--dry-run", "--json")
 
     return run
@@ -230,21 +230,21 @@ def test_arch_stands_in_for_the_gpu_and_its_driver(choose, arch):
     assert choose("flash-attn", "--arch", arch, driver="470.1").filenames == [wheel("cu130sm80.torch2.11")]
 
 
-def test_a_dry_run_is_comments_and_one_pip_command(cli, facts, shelf):
+def test_a_dry_run_is_comments_and_one_pip_command(cli, facts, index_url):
     *comments, command = cli(
-        "install", "flash-attn", "--index", shelf, "--facts", facts(), "--dry-run"
+        "install", "flash-attn", "--index", index_url, "--facts", facts(), "--dry-run"
     ).out.splitlines()
     assert all(line.startswith("#") for line in comments)
     assert f"{wheel()}  import-tested" in comments[1]
     assert shlex.split(command) == [
-        *("pip", "install", "--extra-index-url", f"{shelf}/simple/", "--only-binary", ":all:"),
+        *("pip", "install", "--extra-index-url", f"{index_url}/simple/", "--only-binary", ":all:"),
         *("flash-attn==2.8.3+cu130sm90.torch2.11", "torch==2.11.0"),
     ]
 
 
 @pytest.mark.parametrize("tail", ["/", "/simple/", "/simple/flash-attn/", "/whl/cu130sm90.torch2.11/ "])
-def test_the_index_may_be_given_as_it_was_given_to_pip(choose, shelf, tail):
-    assert choose("flash-attn", index=shelf + tail).filenames == [wheel()]
+def test_the_index_may_be_given_as_it_was_given_to_pip(choose, index_url, tail):
+    assert choose("flash-attn", index=index_url + tail).filenames == [wheel()]
 
 
 def test_an_index_may_sit_under_a_prefix_behind_a_token_that_is_never_shown(choose, serve):
@@ -260,16 +260,23 @@ def test_an_index_may_sit_under_a_prefix_behind_a_token_that_is_never_shown(choo
     assert "cret" not in "".join(ran.out + ran.err for ran in (good, bad, malformed))
 
 
-def test_an_address_that_is_no_index_is_told_apart(choose, shelf):
-    assert "root of a wheelfarm index" in choose("flash-attn", index=f"{shelf}/elsewhere").err
+def test_an_address_that_is_no_index_is_told_apart(choose, index_url):
+    assert "root of a wheelfarm index" in choose("flash-attn", index=f"{index_url}/elsewhere").err
 
 
-def test_facts_may_be_written_as_people_write_them(cli, shelf, tmp_path):
+def test_facts_may_be_written_as_people_write_them(cli, index_url, tmp_path):
     text = """{"Python": 3.12, "machine": "AMD64", "glibc": 2.35, "torch": " 2.11.0+CU130",\r
     "torch-cuda": "cu130", "torch_hip": "", "driver": 580, "gpus": "H100, 9.0"}"""
     (tmp_path / "facts.json").write_text(text, encoding="utf-8-sig")
     ran = cli(
-        "install", "flash-attn", "--index", shelf, "--facts", tmp_path / "facts.json", "--dry-run", "--json"
+        "install",
+        "flash-attn",
+        "--index",
+        index_url,
+        "--facts",
+        tmp_path / "facts.json",
+        "--dry-run",
+        "--json",
     )
     assert ran.filenames == [wheel()]
 
