@@ -21,7 +21,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from farm.catalog import Build, expand, find_recipe
 from farm.cluster import queue, workflows
 from farm.cluster.local import LocalFarm, local_farm
-from farm.cluster.messages import COMPILING, WORKFLOWS, Task
+from farm.cluster.messages import BOARD_ID, COMPILING, WORKFLOWS, Task, TaskKind
 from farm.compiler.scheduler import costs
 from farm.system import process
 
@@ -33,16 +33,16 @@ EVENTS, HISTORY_BYTES, PAYLOAD_BYTES = 51_200, 50 * 1024**2, 2 * 1024**2
 
 @activity.defn
 async def step(task: Task) -> list[list[str]]:
-    return SHARDS if task.step == "survey" else []
+    return SHARDS if task.step == TaskKind.SURVEY else []
 
 
 async def run_through(client: Client, filenames: list[str]) -> None:
-    kinds = [workflows.Wheel, workflows.Kernels, workflows.GpuCheck]
+    kinds = [workflows.WheelWorkflow, workflows.KernelsWorkflow, workflows.GpuCheckWorkflow]
     async with (
         Worker(client, task_queue=WORKFLOWS, workflows=kinds, workflow_runner=UnsandboxedWorkflowRunner()),
         Worker(client, task_queue=COMPILING, activities=[step]),
     ):
-        await client.get_workflow_handle("board").terminate()
+        await client.get_workflow_handle(BOARD_ID).terminate()
         failures = [await queue.failure_of(client, name) for name in filenames]
     print(f"{failures.count(None)} of their workflows ran to the end")
     runs = [each async for each in client.list_workflows("ExecutionStatus != 'Running'")]

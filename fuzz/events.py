@@ -153,7 +153,7 @@ def sound_store(folder: Path) -> tuple[dict[str, bytes], list[str]]:
 
 def read_as_the_index_does(store: Store) -> None:
     projects = store.ledger().projects
-    board.overview(board.Queue(), [], projects)
+    board.overview(board.QueueReport(), [], projects)
     library = IndexContents(projects, {})
     for package in library.packages.values():
         if package.entries:  # A package with only failed builds has no such page.

@@ -5,7 +5,7 @@ import json
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -17,8 +17,8 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
 from farm.cluster import queue, steps
-from farm.cluster.messages import BuildFailure, Task
-from farm.cluster.steps import StepOutcome, StepRequest
+from farm.cluster.messages import BuildFailure, Task, TaskKind, TaskResult
+from farm.cluster.steps import FailureCause, StepOutcome, StepRequest
 from farm.store import Store, Unavailable, board
 from farm.system import process
 from farm.system.folders import work_folder
@@ -28,72 +28,83 @@ T = TypeVar("T")
 
 @dataclass
 class Activities:
+    """The workflows call the methods that are marked as activities by their names, which must stay."""
+
     client: Client
     store: Store
     name: str
+    """The worker's."""
     jobs: int | None
-    tell: Callable[[str], None]
+    on_message: Callable[[str], None]
     disk_was_full: asyncio.Event = field(default_factory=asyncio.Event)
     _running: dict[Path, Task] = field(default_factory=dict)
-    _gpu: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """By each task's folder."""
+    _gpu_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def work_in_hand(self) -> tuple[board.Work, ...]:
-        def doing(folder: Path) -> str:
-            with suppress(OSError):
-                return str(json.loads((folder / "doing").read_bytes()))
-            return "starting"
-
+    def task_reports(self) -> tuple[board.TaskReport, ...]:
         return tuple(
-            board.Work(
-                filename=task.order.filename, family=task.order.family, step=task.title, doing=doing(folder)
+            board.TaskReport(
+                filename=task.order.filename,
+                family=task.order.family,
+                step=task.title,
+                doing=_progress_in(folder),
+                compiles_kernels=task.step in (TaskKind.SURVEY, TaskKind.SHARD),
             )
             for folder, task in self._running.items()
         )
 
     @activity.defn
-    async def step(self, task: Task) -> list[list[str]]:
+    async def step(self, task: Task) -> TaskResult:
         label = f"{task.order.filename}: {task.title}"
-        self.tell(f"{label} started, attempt {activity.info().attempt}")
-        outcome = await _with_heartbeats(self._in_turn(task))
-        if not (failure := outcome.failure):
-            self.tell(f"{label} done")
-            return outcome.shards
-        self.tell(f"{label} failed: {failure.reason}")
-        if outcome.trouble == "disk":
+        self.on_message(f"{label} started, attempt {activity.info().attempt}")
+        outcome = await _with_heartbeats(self._run(task))
+        failure = outcome.failure
+        if not failure:
+            self.on_message(f"{label} done")
+            return outcome.result
+        self.on_message(f"{label} failed: {failure.reason}")
+        if outcome.cause is FailureCause.DISK_FULL:
             self.disk_was_full.set()
-        if outcome.trouble == "store":  # however long an outage lasts, it costs a task one attempt
-            await _with_heartbeats(self._store_is_back())
-        raise ApplicationError(failure.reason, failure, non_retryable=outcome.trouble == "faulty")
+        if outcome.cause is FailureCause.STORE_DOWN:
+            # So that an outage costs a task one attempt, however long it lasts.
+            await _with_heartbeats(self._wait_for_store())
+        raise ApplicationError(failure.reason, failure, non_retryable=outcome.cause is FailureCause.RECIPE)
 
-    async def _in_turn(self, task: Task) -> StepOutcome:
+    async def _run(self, task: Task) -> StepOutcome:
+        # A worker takes from the queues of several architectures, and they all lead to the same GPU.
+        turn = self._gpu_lock if task.step == TaskKind.GPU else nullcontext()
         try:
-            async with self._gpu if task.step == "gpu" else asyncio.Lock():
+            async with turn:
                 with work_folder() as folder:
-                    return await self._in_own_process(task, folder)
+                    return await self._run_in_own_process(task, folder)
         except OSError as error:
-            return self._without_answer(str(error))
+            return self._worker_failure(str(error))
 
-    async def _in_own_process(self, task: Task, folder: Path) -> StepOutcome:
-        (folder / "request").write_bytes(to_json(StepRequest(task, self.store.location, self.jobs)))
-        self._running[folder], stop = task, threading.Event()
+    async def _run_in_own_process(self, task: Task, folder: Path) -> StepOutcome:
+        request = StepRequest(task, self.store.location, self.jobs)
+        (folder / steps.REQUEST_FILE).write_bytes(to_json(request))
+        self._running[folder] = task
+        stop = threading.Event()
         command: process.Command = [sys.executable, "-m", steps.__name__, folder]
         running = asyncio.ensure_future(asyncio.to_thread(process.run, command, stop=stop))
         try:
+            # Shielded, so that after a cancellation the process is gone before its folder is removed.
             finished = await asyncio.shield(running)
         finally:
             del self._running[folder]
             stop.set()
             await running
-        if not (folder / "outcome").exists():
-            return self._without_answer(f"The task ended with status {finished.status}:\n{finished.tail()}")
-        return TypeAdapter(StepOutcome).validate_json((folder / "outcome").read_bytes())
+        outcome_file = folder / steps.OUTCOME_FILE
+        if not outcome_file.exists():
+            return self._worker_failure(f"The task ended with status {finished.status}:\n{finished.tail()}")
+        return TypeAdapter(StepOutcome).validate_json(outcome_file.read_bytes())
 
-    def _without_answer(self, cause: str) -> StepOutcome:
-        return StepOutcome(
-            [], BuildFailure(f"On {self.name}: {cause}"), "disk" if steps.is_disk_full(cause) else "other"
-        )
+    def _worker_failure(self, reason: str) -> StepOutcome:
+        """For a task that left no outcome. Another worker may do better, so it is tried again."""
+        cause = FailureCause.DISK_FULL if steps.is_disk_full(reason) else FailureCause.OTHER
+        return StepOutcome(failure=BuildFailure(f"On {self.name}: {reason}"), cause=cause)
 
-    async def _store_is_back(self) -> None:
+    async def _wait_for_store(self) -> None:
         while True:
             with suppress(Unavailable):
                 await asyncio.to_thread(self.store.exists)
@@ -106,21 +117,29 @@ class Activities:
 
     @activity.defn
     async def post_queue(self) -> int:
-        waiting = await queue.waiting(self.client)
-        await asyncio.to_thread(board.post_queue, self.store.objects, waiting)
-        return len(waiting)
+        """Copy the queue into the store, and give its length."""
+        entries = await queue.waiting(self.client)
+        await asyncio.to_thread(board.post_queue, self.store.objects, entries)
+        return len(entries)
+
+
+def _progress_in(folder: Path) -> str:
+    try:
+        return str(json.loads((folder / steps.PROGRESS_FILE).read_bytes()))
+    except OSError:
+        return "starting"
 
 
 async def _with_heartbeats(work: Awaitable[T]) -> T:
-    """Temporal answers a heartbeat with a cancellation, if there is one."""
+    """Heartbeats show that the worker is alive. They are also how a cancellation reaches it."""
 
-    async def beat() -> None:
+    async def send_heartbeats() -> None:
         while True:
             activity.heartbeat()
             await asyncio.sleep(1)
 
-    beating = asyncio.create_task(beat())
+    sending = asyncio.create_task(send_heartbeats())
     try:
         return await work
     finally:
-        beating.cancel()
+        sending.cancel()

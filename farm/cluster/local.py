@@ -10,29 +10,36 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.cluster import services
-from farm.cluster.services import Service, free_port
+from farm.cluster.services import BackgroundProgram, free_port
 from farm.errors import FarmError
 from farm.system import process
 from farm.system.folders import locked
 
 _WHEELFARM = [sys.executable, "-m", "farm"]
+_ENV_FILE = "env"
 
 
 @dataclass
 class LocalFarm:
     folder: Path
-    temporal: Service
-    minio: Service
+    temporal: BackgroundProgram
+    minio: BackgroundProgram
     variables: dict[str, str]
     """With these, wheelfarm's commands use this farm."""
     _stack: ExitStack
 
     @property
+    def env_file(self) -> Path:
+        """A shell script that exports the variables."""
+        return self.folder / _ENV_FILE
+
+    @property
     def environment(self) -> dict[str, str]:
-        """Ours, less whatever would lead to another farm or store."""
-        return {
-            k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "TEMPORAL_"))
-        } | self.variables
+        """This process's, less whatever would lead to another farm or store."""
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "TEMPORAL_"))
+        }
+        return inherited | self.variables
 
     def add_worker(
         self,
@@ -40,20 +47,25 @@ class LocalFarm:
         options: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         under: process.Command = (),
-    ) -> Service:
+    ) -> BackgroundProgram:
         """`under` is a command that starts the worker, such as `taskset -c 0`."""
-        return self._start(
-            name, [*under, *_WHEELFARM, "worker", "--name", name, *options], env or {}, "is ready"
-        )
+        command = [*under, *_WHEELFARM, "worker", "--name", name, *options]
+        return self._start(name, command, env or {}, ready_text="is ready")
 
     def add_index(self, port: int) -> str:
-        index = self._start("index", [*_WHEELFARM, "serve", "--port", str(port)], {}, "Serving ")
+        """The index's address. It is read from the log, since port 0 stands for any free port."""
+        index = self._start("index", [*_WHEELFARM, "serve", "--port", str(port)], {}, ready_text="Serving ")
         return next(word for word in index.log.read_text().split() if word.startswith("http"))
 
-    def _start(self, name: str, command: process.Command, env: Mapping[str, str], sign: str) -> Service:
+    def _start(
+        self, name: str, command: process.Command, env: Mapping[str, str], ready_text: str
+    ) -> BackgroundProgram:
+        """Start a program that ends with the farm, and wait until it has printed `ready_text`."""
         log = self.folder / f"{name}.log"
-        service = Service(command, {**self.environment, **env}, log, lambda: sign in log.read_text())
-        return self._stack.enter_context(service)
+        program = BackgroundProgram(
+            command, {**self.environment, **env}, log, is_ready=lambda: ready_text in log.read_text()
+        )
+        return self._stack.enter_context(program)
 
 
 @contextmanager
@@ -66,14 +78,19 @@ def local_farm(folder: Path) -> Iterator[LocalFarm]:
             stack.enter_context(locked(folder, wait=False))
         except BlockingIOError:
             raise FarmError(f"A farm is running in {folder}. Use it, or choose another --folder.") from None
-        minio, variables = services.minio(folder, free_port(), secrets.token_hex(16))
+        minio, variables = services.minio(folder, free_port(), password=secrets.token_hex(16))
         stack.enter_context(minio)
-        temporal = stack.enter_context(services.temporal(folder, port := free_port()))
-        variables |= {
-            "WHEELFARM_STORE": f"s3://{services.BUCKET}/main",
-            "WHEELFARM_TEMPORAL": f"127.0.0.1:{port}",
-        }
-        (file := folder / "env").touch(mode=0o600)
-        lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
-        file.write_text("".join(["unset AWS_PROFILE AWS_SESSION_TOKEN\n", *lines]))
+        temporal_port = free_port()
+        temporal = stack.enter_context(services.temporal(folder, temporal_port))
+        variables["WHEELFARM_STORE"] = f"s3://{services.BUCKET}/main"
+        variables["WHEELFARM_TEMPORAL"] = f"127.0.0.1:{temporal_port}"
+        _write_env_file(folder / _ENV_FILE, variables)
         yield LocalFarm(folder, temporal, minio, variables, stack)
+
+
+def _write_env_file(file: Path, variables: Mapping[str, str]) -> None:
+    file.touch(mode=0o600)  # it holds the store's password
+    # boto3 would mix the user's own profile or session with the farm's keys.
+    lines = ["unset AWS_PROFILE AWS_SESSION_TOKEN\n"]
+    lines += [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+    file.write_text("".join(lines))

@@ -1,15 +1,62 @@
-"""What passes through Temporal. It is small, and holds no file and no credential."""
+"""What passes through Temporal. It is small, and holds no file and no credential.
+
+Temporal keeps these names and fields in the history of every queued build. An upgraded farm reads that
+history, so they may be added to but never renamed.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from enum import StrEnum
 
 WORKFLOWS = "wheelfarm"
+"""The task queue of the workflows. Every worker takes from it."""
 COMPILING = "wheelfarm-compile"
+"""The task queue of the tasks that need no GPU."""
 MAX_REASON = 3000
+"""Characters of a failure's reason. The whole text is in its log, in the store."""
+BOARD_ID = "board"
 
 
 def gpu_queue(arch: object) -> str:
+    """The task queue of the workers whose GPU can run code for this architecture."""
     return f"wheelfarm-gpu-{arch}"
+
+
+class WorkflowType(StrEnum):
+    WHEEL = "Wheel"
+    KERNELS = "Kernels"
+    GPU_CHECK = "GpuCheck"
+    BOARD = "Board"
+
+    def id_for(self, name: str) -> str:
+        """The id of the workflow for a wheel's file name or, for kernels, for a family.
+
+        Temporal runs one workflow for each id, so nothing is in the queue twice.
+        """
+        return _ID_PREFIXES.get(self, "") + name
+
+    def name_in(self, workflow_id: str) -> str:
+        """The reverse of `id_for`."""
+        return workflow_id.removeprefix(_ID_PREFIXES.get(self, ""))
+
+
+_ID_PREFIXES = {WorkflowType.KERNELS: "kernels ", WorkflowType.GPU_CHECK: "gpu "}
+
+
+class TaskKind(StrEnum):
+    SURVEY = "survey"
+    """Find the source files that the shared cache lacks, and split them into shards."""
+    SHARD = "shard"
+    """Compile some of those files into the shared cache."""
+    BUILD = "build"
+    """Build the wheel from the cache, check it and publish it."""
+    GPU = "gpu"
+    """Run the published wheel's GPU checks."""
+
+
+TaskResult = list[list[str]]
+"""A survey gives the files of each shard. A build gives one list: the GPU targets found in the wheel."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +76,24 @@ class BuildOrder:
     stand_in: bool
     has_gpu_checks: bool
     patience: int
-    """Seconds of silence after which a worker counts as dead."""
+    """The heartbeat timeout in seconds, under the name that queued orders have for it."""
+
+    @property
+    def heartbeat_timeout(self) -> timedelta:
+        """How long a worker may be silent before its task goes to another."""
+        return timedelta(seconds=self.patience)
 
 
 @dataclass(frozen=True)
 class Task:
+    """What one worker does at a time for an order."""
+
     order: BuildOrder
-    step: str
-    """`survey`, `shard`, `build` or `gpu`."""
+    step: TaskKind
     title: str
+    """For people, such as `shard 2 of 5`."""
     files: list[str] = field(default_factory=list)
+    """The source files of a shard."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +108,9 @@ class BuildFailure:
 
 
 def for_gpu_checks(order: BuildOrder, targets: Collection[str]) -> BuildOrder:
-    """`targets` are those that the gate found in the wheel."""
-    archs = [f"{arch}a" if f"{arch}a" in targets else arch for arch in order.archs]
+    """The order, narrowed to the GPUs that can run the `targets` which the gate found in the wheel."""
+    archs = []
+    for arch in order.archs:
+        exact_target = f"{arch}a"
+        archs.append(exact_target if exact_target in targets else arch)
     return replace(order, archs=archs)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import stat
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,14 +20,18 @@ from farm.system import boundary, signing
 MAX_RECIPE_BYTES = 64 * 1024**2
 
 
-def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[BuildOrder]:
+def orders_for(builds: Sequence[Build], store: Store, heartbeat_timeout: int) -> list[BuildOrder]:
+    """An order for each build. Their recipes are put into the store, where the workers find them."""
     recipes = {build.recipe.folder: build.recipe for build in builds}
-    packed = {folder: _pack(recipe) for folder, recipe in recipes.items()}
+    # All are packed first, so that nothing is uploaded if one of them is refused.
+    archives = {folder: _pack(recipe) for folder, recipe in recipes.items()}
     store.make()
-    hashes = {folder: hashlib.sha256(content).hexdigest() for folder, content in packed.items()}
-    for folder, content in packed.items():
+    hashes = {}
+    for folder, content in archives.items():
+        hashes[folder] = hashlib.sha256(content).hexdigest()
         store.objects.create(layout.recipe(hashes[folder]), content)
-    checked = {folder: bool(recipe.gpu_checks) for folder, recipe in recipes.items()}
+    # Once for each recipe, because it lists a folder, and a matrix has thousands of builds.
+    has_gpu_checks = {folder: bool(recipe.gpu_checks) for folder, recipe in recipes.items()}
     return [
         BuildOrder(
             filename=build.filename,
@@ -37,67 +42,81 @@ def orders_for(builds: Sequence[Build], store: Store, patience: int) -> list[Bui
             archs=[str(arch) for arch in build.combination.archs],
             trim=list(build.trim),
             stand_in=build.stand_in,
-            has_gpu_checks=checked[build.recipe.folder],
-            patience=patience,
+            has_gpu_checks=has_gpu_checks[build.recipe.folder],
+            patience=heartbeat_timeout,
         )
         for build in builds
     ]
 
 
 def _pack(recipe: Recipe) -> bytes:
-    """Without times and owners, so that one recipe is stored once."""
+    """A tar archive without times and owners, so that one recipe always has the same hash."""
     folder = recipe.folder
-    signing.require_key_outside(folder)
-    for path in (release.source.path for release in recipe.release if release.source.path):
-        if not (folder / path).resolve().is_relative_to(folder):
+    signing.require_key_outside(folder)  # it would be uploaded with the rest
+    _require_all_inside(recipe)
+    members = [member for member in boundary.walk(folder, _is_packed) if not member.is_folder]
+    if sum(member.path.lstat().st_size for member in members) > MAX_RECIPE_BYTES:
+        raise Refused(
+            f"{folder} holds more than {MAX_RECIPE_BYTES >> 20} MiB, which is too much to send to workers. "
+            "Give the recipe's source as a url or a git repository."
+        )
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for member in members:
+            header = tarfile.TarInfo(f"recipe/{member.name}")
+            if member.link is not None:
+                header.type = tarfile.SYMTYPE
+                header.linkname = member.link
+                tar.addfile(header)
+                continue
+            content = boundary.read_file(member.path, folder, MAX_RECIPE_BYTES)
+            is_executable = member.path.lstat().st_mode & stat.S_IXUSR
+            header.size = len(content)
+            header.mode = 0o755 if is_executable else 0o644
+            tar.addfile(header, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def _require_all_inside(recipe: Recipe) -> None:
+    """A worker would lack what lies outside the folder, and to upload it could leak a private file."""
+    folder = recipe.folder
+    for release in recipe.release:
+        path = release.source.path
+        if path and not (folder / path).resolve().is_relative_to(folder):
             raise Refused(
-                f"Workers get only the folder of {recipe.name}, and its source {path} is outside it."
+                f"Workers get only the folder of {recipe.name}, and its source {path} is outside it. "
+                "Move the source into that folder, or give it as a url or a git repository."
             )
     if link := next(boundary.links_out(folder, _is_packed), None):
         raise Refused(
             f"Workers get only the folder of {recipe.name}, and the link {link} points outside it. "
             "Put the file itself there."
         )
-    members = [member for member in boundary.walk(folder, _is_packed) if not member.is_folder]
-    if sum(member.path.lstat().st_size for member in members) > MAX_RECIPE_BYTES:
-        raise Refused(
-            f"{folder} holds more than {MAX_RECIPE_BYTES >> 20} MiB. Give its source as a url or git."
-        )
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
-        for member in members:
-            header = tarfile.TarInfo(f"recipe/{member.name}")
-            if member.link is not None:
-                header.type, header.linkname = tarfile.SYMTYPE, member.link
-                tar.addfile(header)
-                continue
-            content = boundary.read_file(member.path, folder, MAX_RECIPE_BYTES)
-            header.size = len(content)
-            header.mode = 0o755 if member.path.lstat().st_mode & 0o100 else 0o644
-            tar.addfile(header, io.BytesIO(content))
-    return buffer.getvalue()
 
 
-def _is_packed(name: Path) -> bool:
-    return name.name not in (".git", "__pycache__", ".venv")
+def _is_packed(path: Path) -> bool:
+    return path.name not in (".git", "__pycache__", ".venv")
 
 
 def build_of(order: BuildOrder, store: Store, folder: Path) -> Build:
-    if store.objects.size(layout.recipe(order.recipe)) is None:
+    """The build that an order stands for. Its recipe is unpacked into `folder`."""
+    key = layout.recipe(order.recipe)
+    if store.objects.size(key) is None:
         raise FarmError(
             f"The recipe is not in {store.location}. Give submit and every worker the same --store."
         )
-    fetch(store.objects, layout.recipe(order.recipe), order.recipe, folder / "recipe.tar")
+    fetch(store.objects, key, order.recipe, folder / "recipe.tar")
     archive.unpack(folder / "recipe.tar", folder / "recipe", "The recipe")
-    recipe, name = load_recipe(folder / "recipe"), WheelName.parse(order.filename)
+    recipe = load_recipe(folder / "recipe")
+    name = WheelName.parse(order.filename)
     release = next(release for release in recipe.release if release.version == name.version)
-    combination = Combination(
-        Runtime.cuda(order.runtime), parse_torch(order.torch), name.python, parse_archs("+".join(order.archs))
-    )
-    build = Build(
-        recipe, release, combination, not name.tag.torch, tuple(order.trim), stand_in=order.stand_in
-    )
+    archs = parse_archs("+".join(order.archs))
+    combination = Combination(Runtime.cuda(order.runtime), parse_torch(order.torch), name.python, archs)
+    is_for_any_torch = not name.tag.torch
+    build = Build(recipe, release, combination, is_for_any_torch, tuple(order.trim), stand_in=order.stand_in)
     if build.refusal or build.filename != order.filename:
         raise FarmError(
-            "This worker's wheelfarm plans the wheel otherwise than submit's did. Upgrade the older."
+            "This worker and the machine that submitted the wheel disagree on how to build it. "
+            "Install the same version of wheelfarm on both."
         )
     return build

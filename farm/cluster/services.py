@@ -1,4 +1,4 @@
-"""Servers on this machine's loopback: Temporal and MinIO from conda-forge, and anything else."""
+"""Servers on this machine's loopback: any program, and Temporal and MinIO from conda-forge."""
 
 import os
 import signal
@@ -19,7 +19,9 @@ from farm.fetch import conda
 from farm.system import process
 
 BUCKET = "wheels"
-_PATIENCE, _GRACE = 180, 10
+_SECONDS_TO_START = 180
+_SECONDS_TO_STOP = 10
+_REGION = "us-east-1"
 
 
 def free_port() -> int:
@@ -28,7 +30,7 @@ def free_port() -> int:
 
 
 @dataclass
-class Service:
+class BackgroundProgram:
     """A program that runs until it is stopped, and can be started again."""
 
     command: process.Command
@@ -43,28 +45,31 @@ class Service:
         return self._thread.is_alive()
 
     def start(self) -> None:
-        def run() -> None:
-            with self.log.open("wb") as log:
-                process.run(
-                    self.command, env=self.env, log=log, started=lambda pid: setattr(self, "pid", pid)
-                )
-
-        self.pid, self._thread = 0, threading.Thread(target=run, daemon=True)
+        """Return once it is ready."""
+        self.pid = 0
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _SECONDS_TO_START
         while not (self.pid and self.is_ready()):
             if not self.is_running or time.monotonic() > deadline:
                 self.stop(signal.SIGKILL)
-                raise FarmError(
-                    f"{self.log.stem} did not start:\n{self.log.read_text(errors='replace')[-2000:]}"
-                )
+                end_of_log = self.log.read_text(errors="replace")[-2000:]
+                raise FarmError(f"{self.log.stem} did not start. Its log, {self.log}, ends:\n{end_of_log}")
             time.sleep(0.1)
 
-    def stop(self, ending: int = signal.SIGTERM) -> None:
-        if self.is_running and self.pid and ending != signal.SIGKILL:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, ending)
-            self._thread.join(_GRACE)
+    def _run(self) -> None:
+        def note_pid(pid: int) -> None:
+            self.pid = pid
+
+        with self.log.open("wb") as log:
+            process.run(self.command, env=self.env, log=log, started=note_pid)
+
+    def stop(self, stop_signal: int = signal.SIGTERM) -> None:
+        """Send the signal, and kill the program if that has not ended it in time."""
+        if self.is_running and self.pid and stop_signal != signal.SIGKILL:
+            with suppress(ProcessLookupError):  # it has just ended
+                os.kill(self.pid, stop_signal)
+            self._thread.join(_SECONDS_TO_STOP)
         if self.is_running and self.pid:
             process.kill(self.pid)
             self._thread.join()
@@ -77,52 +82,77 @@ class Service:
         self.stop()
 
 
-def temporal(folder: Path, port: int) -> Service:
+def temporal(folder: Path, port: int) -> BackgroundProgram:
     """Its development server, which keeps its work in one file."""
-    program, env = conda.prefix(["temporalio-cli"]) / "bin" / "temporal", _own_environment(folder)
-    options = ["--headless", "--ip=127.0.0.1", f"--port={port}", f"--db-filename={folder / 'temporal.db'}"]
-    # Twice as fast. A power cut may lose the last submissions, but a killed server loses nothing.
-    options += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL"]
-    # Priority holds only within a partition, and a queue would have four.
-    options += [f"--dynamic-config-value=matching.numTaskqueue{way}Partitions=1" for way in ("Read", "Write")]
+    program = conda.prefix(["temporalio-cli"]) / "bin" / "temporal"
+    env = _isolated_environment(folder)
+    options = [
+        "--headless",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        f"--db-filename={folder / 'temporal.db'}",
+        # Twice as fast. A power cut may lose the last submissions, but a killed server loses nothing.
+        "--sqlite-pragma=journal_mode=WAL",
+        "--sqlite-pragma=synchronous=NORMAL",
+        # Priority holds only within a partition, and a queue would have four.
+        "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
+        "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
+    ]
 
     def is_ready() -> bool:
-        asking: process.Command = [program, "workflow", "count", f"--address=127.0.0.1:{port}"]
-        return process.run(asking, env=env, timeout=30).status == 0
+        # A real query, since the port is open before the namespace exists.
+        query: process.Command = [program, "workflow", "count", f"--address=127.0.0.1:{port}"]
+        return process.run(query, env=env, timeout=30).status == 0
 
-    return Service([program, "server", "start-dev", *options], env, folder / "temporal.log", is_ready)
+    command: process.Command = [program, "server", "start-dev", *options]
+    return BackgroundProgram(command, env, folder / "temporal.log", is_ready)
 
 
-def minio(folder: Path, port: int, password: str) -> tuple[Service, dict[str, str]]:
+def minio(folder: Path, port: int, password: str) -> tuple[BackgroundProgram, dict[str, str]]:
     """An S3 server with one bucket, and the variables that point boto3 at it and at nothing else."""
-    url, user = f"http://127.0.0.1:{port}", "wheelfarm"
+    url = f"http://127.0.0.1:{port}"
+    user = "wheelfarm"
     program = conda.prefix(["minio-server"]) / "bin" / "minio"
-    settings = {
+    env = _isolated_environment(folder) | {
         "MINIO_ROOT_USER": user,
         "MINIO_ROOT_PASSWORD": password,
-        "MINIO_UPDATE": "off",
+        "MINIO_UPDATE": "off",  # or it would ask its makers for a newer version
         "MINIO_BROWSER": "off",
     }
-    keys = {"aws_access_key_id": user, "aws_secret_access_key": password}
 
     def is_ready() -> bool:
-        with suppress(requests.ConnectionError):
-            if requests.get(f"{url}/minio/health/cluster", timeout=_PATIENCE).ok:
-                client = boto3.client("s3", endpoint_url=url, region_name="us-east-1", **keys)
-                with suppress(client.exceptions.BucketAlreadyOwnedByYou):
-                    client.create_bucket(Bucket=BUCKET)
-                return True
-        return False
+        """It also makes the bucket, which cannot be done any earlier."""
+        try:
+            if not requests.get(f"{url}/minio/health/cluster", timeout=_SECONDS_TO_START).ok:
+                return False
+        except requests.ConnectionError:
+            return False
+        client = boto3.client(
+            "s3",
+            endpoint_url=url,
+            region_name=_REGION,
+            aws_access_key_id=user,
+            aws_secret_access_key=password,
+        )
+        with suppress(client.exceptions.BucketAlreadyOwnedByYou):
+            client.create_bucket(Bucket=BUCKET)
+        return True
 
     command: process.Command = [program, "server", "--quiet", f"--address=127.0.0.1:{port}", folder / "minio"]
-    return Service(command, _own_environment(folder) | settings, folder / "minio.log", is_ready), {
-        **{name.upper(): value for name, value in keys.items()},
-        **dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), url),
-        **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull),
-        "AWS_DEFAULT_REGION": "us-east-1",
+    client_variables = {
+        "AWS_ACCESS_KEY_ID": user,
+        "AWS_SECRET_ACCESS_KEY": password,
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ENDPOINT_URL_S3": url,
+        # The user's own files could name another endpoint or other credentials.
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_DEFAULT_REGION": _REGION,
         "AWS_EC2_METADATA_DISABLED": "true",
     }
+    return BackgroundProgram(command, env, folder / "minio.log", is_ready), client_variables
 
 
-def _own_environment(folder: Path) -> dict[str, str]:
+def _isolated_environment(folder: Path) -> dict[str, str]:
+    """So that a server neither reads the user's settings nor writes into the user's home."""
     return process.clean_environment() | {"HOME": str(folder)}

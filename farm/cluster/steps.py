@@ -1,17 +1,20 @@
-"""One task, in a process of its own: a cancelled task is simply killed, and leaves the worker as it was."""
+"""One task, in a process of its own: a cancelled task is simply killed, and leaves the worker as it was.
+
+The worker and this process exchange JSON files in the task's folder.
+"""
 
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Literal
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from farm import pipeline
 from farm.catalog import Build
-from farm.cluster.messages import MAX_REASON, BuildFailure, Task
+from farm.cluster.messages import MAX_REASON, BuildFailure, Task, TaskKind, TaskResult
 from farm.cluster.orders import build_of
 from farm.compiler.cache.shared import SharedCache
 from farm.compiler.driver import KernelCompileError
@@ -22,8 +25,20 @@ from farm.system.logs import read_log
 from farm.toolchain.compilation import Progress
 from farm.units import duration
 
-Trouble = Literal["faulty", "store", "disk", "other"]
-_DISK_FULL = ("No space left on device", "Disk quota exceeded")
+REQUEST_FILE = "request"
+PROGRESS_FILE = "doing"
+OUTCOME_FILE = "outcome"
+_DISK_FULL_MESSAGES = ("No space left on device", "Disk quota exceeded")
+
+
+class FailureCause(StrEnum):
+    """It decides what the worker does next."""
+
+    RECIPE = "faulty"
+    """The recipe or its source is wrong, so another attempt would fail as well."""
+    STORE_DOWN = "store"
+    DISK_FULL = "disk"
+    OTHER = "other"
 
 
 @dataclass(frozen=True)
@@ -35,88 +50,103 @@ class StepRequest:
 
 @dataclass(frozen=True)
 class StepOutcome:
-    shards: list[list[str]] = field(default_factory=list)
+    result: TaskResult = field(default_factory=list)
     failure: BuildFailure | None = None
-    trouble: Trouble = "other"
+    cause: FailureCause = FailureCause.OTHER
 
 
 def is_disk_full(text: str) -> bool:
-    return any(words in text for words in _DISK_FULL)
+    """From text, since it is most often a compiler that meets the full disk."""
+    return any(message in text for message in _DISK_FULL_MESSAGES)
 
 
 def _perform(
     task: Task, build: Build, store: Store, settings: pipeline.BuildSettings, log: Path
-) -> list[list[str]]:
-    """A survey gives its shards. A build gives one list: the targets that the gate found."""
-    if task.step == "survey":
-        return _survey(build, store, settings, log)
-    if task.step == "shard":
-        pipeline.compile_share(build, task.files, settings, log)
-    elif task.step == "build":
-        record = pipeline.make_wheel(build, store, settings, log)
-        return [list(record.proof.archs)] if record.proof else []
-    else:
-        pipeline.check_on_gpu(build, store)
-    return []
+) -> TaskResult:
+    match task.step:
+        case TaskKind.SURVEY:
+            return _survey(build, store, settings, log)
+        case TaskKind.SHARD:
+            pipeline.compile_share(build, task.files, settings, log)
+            return []
+        case TaskKind.BUILD:
+            record = pipeline.make_wheel(build, store, settings, log)
+            return [list(record.proof.archs)] if record.proof else []
+        case TaskKind.GPU:
+            pipeline.check_on_gpu(build, store)
+            return []
 
 
-def _survey(build: Build, store: Store, settings: pipeline.BuildSettings, log: Path) -> list[list[str]]:
-    """The shards of the files that the cache lacks."""
-    cached = pipeline.compile_share(build, (), settings, log).cached
-    seconds = costs.seconds_of(build, (name for name in cached if not cached[name]), costs.history(build))
-    split = shards.split(seconds, max(sum(worker.slots for worker in board.workers(store.objects)), 1))
+def _survey(build: Build, store: Store, settings: pipeline.BuildSettings, log: Path) -> TaskResult:
+    """The files that the cache lacks, split into shards for the workers that are running."""
+    is_cached = pipeline.compile_share(build, (), settings, log).cached
+    missing = [name for name in is_cached if not is_cached[name]]
+    seconds = costs.seconds_of(build, missing, costs.history(build))
+    slots = sum(worker.slots for worker in board.workers(store.objects))
+    file_lists = shards.split(seconds, max(slots, 1))
     # One shard gains nothing over the final build, unless other wheels are to wait for it.
-    return split if len(split) > 1 or build.release.torch_free else []
+    if len(file_lists) <= 1 and not build.release.torch_free:
+        return []
+    return file_lists
 
 
-def _failed(error: Exception, store: Store | None, log: Path) -> StepOutcome:
-    text, kept = read_log(log) + f"{error}\n", None
-    trouble: Trouble = "faulty" if isinstance(error, SourceError | BadInput) else "other"
-    trouble = "store" if isinstance(error, Unavailable) else "disk" if is_disk_full(text) else trouble
-    if store and trouble != "store":
+def _cause_of(error: Exception, log_text: str) -> FailureCause:
+    if isinstance(error, Unavailable):
+        return FailureCause.STORE_DOWN
+    # Before the recipe is blamed, since a full disk looks like a compile error.
+    if is_disk_full(log_text):
+        return FailureCause.DISK_FULL
+    if isinstance(error, SourceError | BadInput):
+        return FailureCause.RECIPE
+    return FailureCause.OTHER
+
+
+def _failed_outcome(error: Exception, store: Store | None, log: Path) -> StepOutcome:
+    log_text = read_log(log) + f"{error}\n"
+    cause = _cause_of(error, log_text)
+    log_hash = None
+    if store and cause is not FailureCause.STORE_DOWN:
         try:
-            kept = store.keep_log(text.encode())
-        except Unavailable:
-            trouble = "store"
-    return StepOutcome(
-        [], BuildFailure(str(error)[:MAX_REASON], kept, isinstance(error, KernelCompileError)), trouble
-    )
+            log_hash = store.keep_log(log_text.encode())
+        except Unavailable:  # then the task runs again, so that its failure has a log
+            cause = FailureCause.STORE_DOWN
+    failure = BuildFailure(str(error)[:MAX_REASON], log_hash, is_shared=isinstance(error, KernelCompileError))
+    return StepOutcome(failure=failure, cause=cause)
 
 
-def _report(folder: Path, name: str, value: object) -> None:
-    with suppress(OSError):  # the worker copes without it
-        (folder / f"{name}.new").write_bytes(to_json(value))
-        (folder / f"{name}.new").replace(folder / name)
+def _write_for_worker(file: Path, value: object) -> None:
+    """Through a rename, so that the worker never reads half a file."""
+    staged = file.with_suffix(".new")
+    with suppress(OSError):  # the disk may be full, and the worker copes without the file
+        staged.write_bytes(to_json(value))
+        staged.replace(file)
 
 
 def main(folder: Path) -> None:
-    request = TypeAdapter(StepRequest).validate_json((folder / "request").read_bytes())
+    request = TypeAdapter(StepRequest).validate_json((folder / REQUEST_FILE).read_bytes())
+
+    def on_step(step: str) -> None:
+        _write_for_worker(folder / PROGRESS_FILE, step)
 
     def on_progress(progress: Progress) -> None:
-        _report(
-            folder,
-            "doing",
-            f"{progress.done} of {progress.total} files, about {duration(progress.seconds_left)} left",
-        )
+        on_step(f"{progress.done} of {progress.total} files, about {duration(progress.seconds_left)} left")
 
-    store, log = None, folder / "log"
+    log = folder / "log"
     log.touch()
+    store = None
     try:
         store = open_store(request.store)
         settings = pipeline.BuildSettings(
-            request.jobs,
-            True,
-            lambda step: _report(folder, "doing", step),
-            on_progress,
-            SharedCache(store.objects),
+            request.jobs, on_step=on_step, on_progress=on_progress, shared=SharedCache(store.objects)
         )
         build = build_of(request.task.order, store, folder)
         outcome = StepOutcome(_perform(request.task, build, store, settings, log))
     except (FarmError, OSError) as error:
-        outcome = _failed(error, store, log)
+        outcome = _failed_outcome(error, store, log)
     if outcome.failure:
+        # If the outcome cannot be written, the worker finds the reason in this process's output.
         print(outcome.failure.reason)
-    _report(folder, "outcome", outcome)
+    _write_for_worker(folder / OUTCOME_FILE, outcome)
 
 
 if __name__ == "__main__":

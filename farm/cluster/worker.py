@@ -32,7 +32,12 @@ from farm.system.probe import probe
 _GB = 10**9
 # A worker that took more shards than its memory can run would keep them from others.
 _MEMORY_PER_SLOT = 4 * _GB
-_REST_AFTER_FULL_DISK = 60
+_SECONDS_PAUSED_AFTER_FULL_DISK = 60
+_SECONDS_BETWEEN_BUSY_REPORTS = 10
+# So that a worker still counts as alive when one report is lost.
+_SECONDS_BETWEEN_IDLE_REPORTS = board.SILENT_SECONDS / 3
+# Each task occupies a thread. These are for GPU checks and for calls to the store.
+_SPARE_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -43,129 +48,176 @@ class WorkerSettings:
     gpus: Archs | None = None
     """By default, the machine's."""
     least_disk_gb: float = 2
-    tell: Callable[[str], None] = lambda line: None
+    on_message: Callable[[str], None] = lambda message: None
 
 
 def archs_run_by(gpus: Archs) -> list[Arch]:
-    return [arch for arch in sorted({*KNOWN_ARCHS, *gpus}) if any(map(arch.runs_on, gpus))]
+    """The architectures whose code runs on at least one of these GPUs."""
+    candidates = sorted({*KNOWN_ARCHS, *gpus})
+    return [arch for arch in candidates if any(map(arch.runs_on, gpus))]
+
+
+def _compile_slots(settings: WorkerSettings) -> int:
+    """How many tasks that compile the worker takes at once."""
+    if not settings.compiles:
+        return 0
+    if settings.jobs:
+        return settings.jobs
+    slots_for_memory = capacity.free_memory() // _MEMORY_PER_SLOT
+    return max(min(capacity.allowed_cores(), slots_for_memory), 1)
+
+
+def _free_bytes(folder: Path) -> int:
+    """On the disk where the folder is, or will be once it is made."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    return shutil.disk_usage(existing).free
 
 
 class FarmWorker:
     def __init__(self, client: Client, store: Store, settings: WorkerSettings) -> None:
-        self._client, self._store, self._settings = client, store, settings
+        self._client = client
+        self._store = store
+        self._settings = settings
         self._name = board.checked_name(settings.name or f"{socket.gethostname()}-{os.getpid()}")
         self._gpus = probe(Path(sys.executable)).machine.archs if settings.gpus is None else settings.gpus
-        fitting = max(min(capacity.allowed_cores(), capacity.free_memory() // _MEMORY_PER_SLOT), 1)
-        self._slots = (settings.jobs or fitting) if settings.compiles else 0
+        self._slots = _compile_slots(settings)
         if not self._slots and not self._gpus:
-            raise Refused("This machine has no GPU, so with --no-compile it would have nothing to do.")
-        self._activities = Activities(client, store, self._name, settings.jobs, settings.tell)
-        self._paused: str | None = None
+            raise Refused(
+                "This machine has no GPU, so with --no-compile it would have nothing to do. "
+                "Leave --no-compile out, or name its GPUs with --gpus."
+            )
+        self._activities = Activities(client, store, self._name, settings.jobs, settings.on_message)
+        self._pause_reason: str | None = None
 
     async def run(self) -> None:
-        """Until SIGINT or SIGTERM. Tasks in hand go back to the queue."""
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        loop.set_default_executor(ThreadPoolExecutor(self._slots + 16))
-        for ending in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(ending, stop.set)
+        """Until SIGINT or SIGTERM. Unfinished tasks go back to the queue."""
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(self._slots + _SPARE_THREADS))
+        stop = asyncio.Event()
+        for stop_signal in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(stop_signal, stop.set)
+
         self._store.make()
         board.post_worker(self._store.objects, self._report())  # wrong credentials end it here
         gpus = ", ".join(map(str, self._gpus)) or "none"
-        self._settings.tell(f"Worker {self._name} is ready. Compile slots: {self._slots}. GPUs: {gpus}.")
+        self._settings.on_message(
+            f"Worker {self._name} is ready. Compile slots: {self._slots}. GPUs: {gpus}."
+        )
         async with self._workflow_worker(), asyncio.TaskGroup() as group:
-            loops = [group.create_task(self._take_tasks()), group.create_task(self._keep_reporting())]
+            taking_tasks = group.create_task(self._take_tasks())
+            reporting = group.create_task(self._keep_reporting())
             await stop.wait()
-            for each in loops:
-                each.cancel()
-        with suppress(Unavailable):
+            taking_tasks.cancel()
+            reporting.cancel()
+        with suppress(Unavailable):  # then its last report expires by itself
             board.remove_worker(self._store.objects, self._name)
 
     def _workflow_worker(self) -> Worker:
+        """It runs also while the worker is paused, since workflows need no disk."""
         return Worker(
             self._client,
             task_queue=WORKFLOWS,
             identity=self._name,
-            workflows=[workflows.Wheel, workflows.Kernels, workflows.GpuCheck, workflows.Board],
+            workflows=[
+                workflows.WheelWorkflow,
+                workflows.KernelsWorkflow,
+                workflows.GpuCheckWorkflow,
+                workflows.BoardWorkflow,
+            ],
             activities=[self._activities.record_failure, self._activities.post_queue],
             no_remote_activities=True,
+            # Temporal's sandbox would import the workflows anew for each of thousands of builds.
             workflow_runner=UnsandboxedWorkflowRunner(),
+            # How soon another worker takes over the workflows of one that has died.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             max_concurrent_workflow_tasks=8,
         )
 
+    def _slots_by_queue(self) -> dict[str, int]:
+        slots = {gpu_queue(arch): 1 for arch in archs_run_by(self._gpus)}
+        for gpu in self._gpus:
+            if gpu.has_exact_target:
+                slots[gpu_queue(f"{gpu}a")] = 1
+        if self._slots:
+            slots[COMPILING] = self._slots
+        return slots
+
     def _task_workers(self) -> list[Worker]:
-        exact = [f"{gpu}a" for gpu in self._gpus if gpu.has_exact_target]
-        queues = {gpu_queue(arch): 1 for arch in (*archs_run_by(self._gpus), *exact)} | {
-            COMPILING: self._slots
-        }
+        """A worker of Temporal's serves one queue, and cannot be started again after a pause."""
         return [
             Worker(
                 self._client,
-                task_queue=queue,
+                task_queue=task_queue,
                 identity=self._name,
                 activities=[self._activities.step],
                 max_concurrent_activities=slots,
                 max_heartbeat_throttle_interval=timedelta(seconds=2),  # how soon a cancellation arrives
             )
-            for queue, slots in queues.items()
-            if slots
+            for task_queue, slots in self._slots_by_queue().items()
         ]
 
     async def _take_tasks(self) -> None:
-        was_full = self._activities.disk_was_full
+        disk_was_full = self._activities.disk_was_full
         while True:
-            while short := self._short_of_disk():
-                self._pause(short)
+            while shortage := self._disk_shortage():
+                self._set_pause(shortage)
                 await asyncio.sleep(2)
-            self._pause(None)
-            workers = self._task_workers()
-            running = asyncio.gather(*(worker.run() for worker in workers))
-            try:
-                while not (was_full.is_set() or self._short_of_disk() or running.done()):
-                    await asyncio.sleep(1)
-            finally:
-                if not running.done():
-                    await asyncio.gather(*(worker.shutdown() for worker in workers))
-                await running
-            if was_full.is_set():  # the failed task's files are gone, but the next would fail as well
-                self._pause("its disk filled up during a task")
-                await asyncio.sleep(_REST_AFTER_FULL_DISK)
-                was_full.clear()
+            self._set_pause(None)
+            await self._take_tasks_while_disk_lasts()
+            if disk_was_full.is_set():
+                # The failed task's files are gone, so the disk looks free, but the next would fail as well.
+                self._set_pause("its disk filled up during a task")
+                await asyncio.sleep(_SECONDS_PAUSED_AFTER_FULL_DISK)
+                disk_was_full.clear()
 
-    def _short_of_disk(self) -> str | None:
+    async def _take_tasks_while_disk_lasts(self) -> None:
+        workers = self._task_workers()
+        running = asyncio.gather(*(worker.run() for worker in workers))
+        try:
+            while not (self._activities.disk_was_full.is_set() or self._disk_shortage() or running.done()):
+                await asyncio.sleep(1)
+        finally:
+            if not running.done():
+                await asyncio.gather(*(worker.shutdown() for worker in workers))
+            await running
+
+    def _disk_shortage(self) -> str | None:
+        """The reason to pause, if there is one. Each of these folders may be on a disk of its own."""
+        least_gb = self._settings.least_disk_gb
         for folder in (cache_root() / "work", cache_root(), location.folder()):
-            free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
-            if free < self._settings.least_disk_gb * _GB:
-                return f"it has less than {self._settings.least_disk_gb:g} GB of free disk"
+            if _free_bytes(folder) < least_gb * _GB:
+                return f"it has less than {least_gb:g} GB of free disk"
         return None
 
-    def _pause(self, cause: str | None) -> None:
-        if cause != self._paused:
-            self._settings.tell(f"Taking no tasks: {cause}." if cause else "Taking tasks again.")
-        self._paused = cause
+    def _set_pause(self, reason: str | None) -> None:
+        if reason != self._pause_reason:
+            self._settings.on_message(f"Taking no tasks: {reason}." if reason else "Taking tasks again.")
+        self._pause_reason = reason
 
-    def _report(self) -> board.Worker:
-        return board.Worker(
+    def _report(self) -> board.WorkerReport:
+        return board.WorkerReport(
             name=self._name,
             seen=now(),
-            slots=0 if self._paused else self._slots,
+            slots=0 if self._pause_reason else self._slots,  # a survey makes no shards for a paused worker
             gpus=tuple(map(str, self._gpus)),
-            paused=self._paused,
-            work=self._activities.work_in_hand(),
+            paused=self._pause_reason,
+            work=self._activities.task_reports(),
         )
 
     async def _keep_reporting(self) -> None:
         """Soon when it starts or ends something; otherwise seldom, as a bucket charges for each write."""
-        posted: object = None
-        due = 0.0
+        posted_state: object = None
+        next_due = 0.0
         while True:
             await asyncio.sleep(1)
             report = self._report()
-            outline = report.paused, [(work.filename, work.step) for work in report.work]
-            if outline != posted or time.monotonic() > due:
-                with suppress(Unavailable):
-                    await asyncio.to_thread(board.post_worker, self._store.objects, report)
-                    posted, due = (
-                        outline,
-                        time.monotonic() + (10 if report.work else board.SILENT_SECONDS / 3),
-                    )
+            state = report.paused, [(task.filename, task.step) for task in report.work]
+            if state == posted_state and time.monotonic() <= next_due:
+                continue
+            try:
+                await asyncio.to_thread(board.post_worker, self._store.objects, report)
+            except Unavailable:
+                continue
+            posted_state = state
+            interval = _SECONDS_BETWEEN_BUSY_REPORTS if report.work else _SECONDS_BETWEEN_IDLE_REPORTS
+            next_due = time.monotonic() + interval

@@ -1,4 +1,9 @@
-"""In what order a farm does things. Temporal replays this code, so it does nothing itself."""
+"""In what order a farm does things.
+
+Temporal replays this code against each workflow's history, so it does no work itself. For the same reason,
+the order in which it starts tasks, timers and workflows and sends signals must stay: a change would strand
+the builds that are queued during an upgrade. tests/cluster/test_upgrade.py holds it to that.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -17,55 +22,71 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from farm.cluster.messages import COMPILING, BuildFailure, BuildOrder, Task, for_gpu_checks, gpu_queue
+from farm.cluster.messages import (
+    COMPILING,
+    BuildFailure,
+    BuildOrder,
+    Task,
+    TaskKind,
+    TaskResult,
+    WorkflowType,
+    for_gpu_checks,
+    gpu_queue,
+)
 
 ATTEMPTS = 10
 _RETRY = RetryPolicy(timedelta(seconds=2), maximum_interval=timedelta(minutes=2), maximum_attempts=ATTEMPTS)
 # Wheels that are nearly done go first, or a large matrix would publish nothing until its end.
-_PRIORITIES = {"build": 1, "gpu": 1, "shard": 2, "survey": 3}
-_ASK_AGAIN = timedelta(hours=1)
+_PRIORITIES = {TaskKind.BUILD: 1, TaskKind.GPU: 1, TaskKind.SHARD: 2, TaskKind.SURVEY: 3}
+_REJOIN_INTERVAL = timedelta(hours=1)
 _BOARD_INTERVAL = timedelta(seconds=10)
+# Temporal's listing lags a little, so one empty listing does not show that the queue is empty.
+_EMPTY_LISTINGS_TO_END = 2
 
 
-async def _step(task: Task, queue: str = COMPILING) -> list[list[str]]:
-    shards: list[list[str]] = await workflow.execute_activity(
+async def _run_task(task: Task, task_queue: str = COMPILING) -> TaskResult:
+    result: TaskResult = await workflow.execute_activity(
         "step",
         task,
-        task_queue=queue,
+        task_queue=task_queue,
+        # Temporal insists on a limit. It is the heartbeat that notices a dead worker.
         start_to_close_timeout=timedelta(days=7),
-        heartbeat_timeout=timedelta(seconds=task.order.patience),
+        heartbeat_timeout=task.order.heartbeat_timeout,
         retry_policy=_RETRY,
         priority=Priority(_PRIORITIES[task.step]),
     )
-    return shards
+    return result
 
 
-async def _write_to_store(name: str, *arguments: object) -> Any:
+async def _write_to_store(activity: str, *arguments: object) -> Any:
     """It takes no worker's slot, and is tried for as long as the store is down."""
-    patiently = RetryPolicy(maximum_interval=timedelta(minutes=1))
+    retry_forever = RetryPolicy(maximum_interval=timedelta(minutes=1))
     return await workflow.execute_local_activity(
-        name, args=arguments, start_to_close_timeout=timedelta(minutes=5), retry_policy=patiently
+        activity, args=arguments, start_to_close_timeout=timedelta(minutes=5), retry_policy=retry_forever
     )
 
 
-def _explain(error: ActivityError) -> BuildFailure:
+def _failure_from(error: ActivityError) -> BuildFailure:
+    """Why a task failed for good."""
     cause = error.cause
     if isinstance(cause, ApplicationError) and cause.details:
-        failure = BuildFailure(**cause.details[0])
+        last = BuildFailure(**cause.details[0])
         if cause.non_retryable:
-            return failure
+            return last
+    elif isinstance(cause, TimeoutError):
+        last = BuildFailure("Its worker stopped sending heartbeats.")
     else:
-        failure = BuildFailure("Its worker fell silent." if isinstance(cause, TimeoutError) else str(cause))
-    return BuildFailure(f"Given up after {ATTEMPTS} attempts. The last: {failure.reason}", failure.log)
+        last = BuildFailure(str(cause))
+    return BuildFailure(f"Gave up after {ATTEMPTS} attempts. The last one failed: {last.reason}", last.log)
 
 
-async def _start_apart(name: str, argument: object, id: str) -> bool:
-    """Start a workflow that outlives this one, unless it is running."""
+async def _start_detached(workflow_type: WorkflowType, argument: object, workflow_id: str) -> bool:
+    """Start a workflow that outlives this one. False if one with that id is already running."""
     try:
         await workflow.start_child_workflow(
-            name,
+            workflow_type.value,
             argument,
-            id=id,
+            id=workflow_id,
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
         )
@@ -74,63 +95,80 @@ async def _start_apart(name: str, argument: object, id: str) -> bool:
     return True
 
 
-async def _tell(id: str, signal: str, argument: object) -> bool:
-    """Whether that workflow was still running."""
+async def _send_signal(workflow_id: str, signal: str, argument: object) -> bool:
+    """False if that workflow has ended."""
     try:
-        await workflow.get_external_workflow_handle(id).signal(signal, argument)
+        await workflow.get_external_workflow_handle(workflow_id).signal(signal, argument)
     except FailureError as error:
-        if is_cancelled_exception(error):
+        if is_cancelled_exception(error):  # it is the sender that was cancelled
             raise
         return False
     return True
 
 
-async def _fail(order: BuildOrder, failure: BuildFailure) -> ApplicationError:
+async def _record_failure(order: BuildOrder, failure: BuildFailure) -> ApplicationError:
+    """Write the failure into the store, and give the error with which the workflow ends."""
     await _write_to_store("record_failure", order.filename, failure)
     return ApplicationError(failure.reason, non_retryable=True)
 
 
-@workflow.defn
-class Wheel:
-    """Its id is the wheel's file name, so that a wheel is in the queue at most once."""
+@workflow.defn(name=WorkflowType.WHEEL.value)
+class WheelWorkflow:
+    """Waits for the kernels of its family, builds one wheel, and queues its GPU checks."""
 
     def __init__(self) -> None:
-        self._answers: list[BuildFailure | None] = []
+        self._kernel_results: list[BuildFailure | None] = []
+        """None says that the kernels are in the shared cache."""
 
     @workflow.signal
     def kernels_done(self, failure: BuildFailure | None) -> None:
-        self._answers.append(failure)
+        self._kernel_results.append(failure)
 
     @workflow.run
     async def run(self, order: BuildOrder) -> None:
-        kernels = f"kernels {order.family}"
+        kernels_id = WorkflowType.KERNELS.id_for(order.family)
         try:
-            if not (failure := await self._wait_for(kernels, order)):
-                targets = await _step(Task(order, "build", "final build"))
+            failure = await self._wait_for_kernels(kernels_id, order)
+            if not failure:
+                result = await _run_task(Task(order, TaskKind.BUILD, "final build"))
         except (FailureError, asyncio.CancelledError) as error:
             if not isinstance(error, ActivityError) or is_cancelled_exception(error):
-                await _tell(kernels, "leave", order.filename)
+                # This wheel was cancelled. Without the signal, its kernels would still be compiled.
+                await _send_signal(kernels_id, "leave", order.filename)
                 await _write_to_store("record_failure", order.filename, BuildFailure("It was cancelled."))
                 raise
-            failure = _explain(error)
+            failure = _failure_from(error)
         if failure:
-            raise await _fail(order, failure)
+            raise await _record_failure(order, failure)
         if order.has_gpu_checks:
-            check = for_gpu_checks(order, targets[0] if targets else ())
-            await _start_apart("GpuCheck", check, f"gpu {order.filename}")
+            # Detached, because the wheel is done, and a fitting GPU may never come.
+            targets = result[0] if result else []
+            check_id = WorkflowType.GPU_CHECK.id_for(order.filename)
+            await _start_detached(WorkflowType.GPU_CHECK, for_gpu_checks(order, targets), check_id)
 
-    async def _wait_for(self, kernels: str, order: BuildOrder) -> BuildFailure | None:
-        while not self._answers:
-            if await _start_apart("Kernels", [order], kernels) or await _tell(kernels, "join", order):
-                with suppress(asyncio.TimeoutError):  # somebody may have terminated it
-                    await workflow.wait_condition(lambda: bool(self._answers), timeout=_ASK_AGAIN)
-            # This run may have replaced one of another recipe, whose failure is not ours.
-            self._answers = [each for each in self._answers if not each or each.recipe in ("", order.recipe)]
-        return self._answers[0]
+    async def _wait_for_kernels(self, kernels_id: str, order: BuildOrder) -> BuildFailure | None:
+        while not self._kernel_results:
+            has_joined = await _start_detached(WorkflowType.KERNELS, [order], kernels_id)
+            if not has_joined:
+                # It may end before the signal arrives. Then the next round starts it anew.
+                has_joined = await _send_signal(kernels_id, "join", order)
+            if has_joined:
+                # Not for ever, since somebody may terminate the kernels' workflow.
+                with suppress(asyncio.TimeoutError):
+                    await workflow.wait_condition(
+                        lambda: bool(self._kernel_results), timeout=_REJOIN_INTERVAL
+                    )
+            # This run may have replaced one of another recipe, whose failure says nothing about this one.
+            self._kernel_results = [
+                failure
+                for failure in self._kernel_results
+                if not failure or failure.recipe in ("", order.recipe)
+            ]
+        return self._kernel_results[0]
 
 
-@workflow.defn
-class Kernels:
+@workflow.defn(name=WorkflowType.KERNELS.value)
+class KernelsWorkflow:
     """Fills the shared cache once for all the wheels of a family, while any of them waits."""
 
     @workflow.init
@@ -148,75 +186,88 @@ class Kernels:
     @workflow.run
     async def run(self, orders: list[BuildOrder]) -> None:
         while self._waiting:
-            if workflow.info().is_continue_as_new_suggested():
+            if workflow.info().is_continue_as_new_suggested():  # Temporal limits a history's length
                 workflow.continue_as_new(list(self._waiting.values()))
-            await self._serve(next(iter(self._waiting.values())))
+            oldest = next(iter(self._waiting.values()))
+            await self._compile_and_answer(oldest)
 
-    async def _serve(self, first: BuildOrder) -> None:
-        def alike() -> list[str]:
-            same = (first.recipe, first.trim)
-            return [name for name, order in self._waiting.items() if (order.recipe, order.trim) == same]
+    def _waiting_with_same_kernels(self, order: BuildOrder) -> list[str]:
+        """Within a family, another version of the recipe or another trim means other files."""
+        return [
+            filename
+            for filename, other in self._waiting.items()
+            if (other.recipe, other.trim) == (order.recipe, order.trim)
+        ]
 
-        filling = asyncio.create_task(self._fill(first))
-        await workflow.wait_condition(lambda: filling.done() or not alike())
-        if not filling.done():
-            filling.cancel()
-            await workflow.wait([filling])
+    async def _compile_and_answer(self, order: BuildOrder) -> None:
+        compiling = asyncio.create_task(self._fill_cache(order))
+        await workflow.wait_condition(lambda: compiling.done() or not self._waiting_with_same_kernels(order))
+        if not compiling.done():  # every wheel that needed these kernels has left
+            compiling.cancel()
+            await workflow.wait([compiling])
             return
-        failure = filling.result()
-        served = [name for name in alike() if not failure or failure.is_shared or name == first.filename]
-        for name in served:
-            self.leave(name)
-        await asyncio.gather(*(_tell(name, "kernels_done", failure) for name in served))
+        failure = compiling.result()
+        answered = self._waiting_with_same_kernels(order)
+        if failure and not failure.is_shared:
+            # It may be due to this wheel's torch or Python, so the others get a try of their own.
+            answered = [filename for filename in answered if filename == order.filename]
+        for filename in answered:
+            self.leave(filename)
+        wheel_ids = map(WorkflowType.WHEEL.id_for, answered)
+        await asyncio.gather(*(_send_signal(wheel_id, "kernels_done", failure) for wheel_id in wheel_ids))
 
-    async def _fill(self, order: BuildOrder) -> BuildFailure | None:
+    async def _fill_cache(self, order: BuildOrder) -> BuildFailure | None:
         running = []
         try:
-            shards = await _step(Task(order, "survey", "survey"))
+            shards = await _run_task(Task(order, TaskKind.SURVEY, "survey"))
             for number, files in enumerate(shards, 1):
-                task = Task(order, "shard", f"shard {number} of {len(shards)}", files)
-                running.append(asyncio.create_task(_step(task)))
+                task = Task(order, TaskKind.SHARD, f"shard {number} of {len(shards)}", files)
+                running.append(asyncio.create_task(_run_task(task)))
             await asyncio.gather(*running)
         except ActivityError as error:
-            return replace(_explain(error), recipe=order.recipe)
+            return replace(_failure_from(error), recipe=order.recipe)
         finally:
+            # Once one shard has failed, the others would compile for nothing.
             for shard in running:
                 shard.cancel()
         return None
 
 
-@workflow.defn
-class GpuCheck:
+@workflow.defn(name=WorkflowType.GPU_CHECK.value)
+class GpuCheckWorkflow:
     """Waits for a GPU that can run any of the wheel's architectures."""
 
     @workflow.run
     async def run(self, order: BuildOrder) -> None:
-        task = Task(order, "gpu", "GPU checks")
-        offers = [asyncio.create_task(_step(task, gpu_queue(arch))) for arch in order.archs]
-        done, _ = await workflow.wait(offers, return_when=asyncio.FIRST_COMPLETED)
+        task = Task(order, TaskKind.GPU, "GPU checks")
+        # The task goes into the queue of each architecture, and the first to finish decides.
+        attempts = [asyncio.create_task(_run_task(task, gpu_queue(arch))) for arch in order.archs]
+        finished, _ = await workflow.wait(attempts, return_when=asyncio.FIRST_COMPLETED)
         try:
-            await next(iter(done))
+            await next(iter(finished))
         except ActivityError as error:
-            raise await _fail(order, _explain(error)) from None
+            raise await _record_failure(order, _failure_from(error)) from None
 
 
-@workflow.defn
-class Board:
-    """Copies the queue into the store, for the index, until it is empty."""
+@workflow.defn(name=WorkflowType.BOARD.value)
+class BoardWorkflow:
+    """Copies the queue into the store until it is empty, since the index does not talk to Temporal."""
 
     def __init__(self) -> None:
-        self._quiet_rounds = 0
+        self._empty_listings = 0
 
     @workflow.signal
     def wake(self) -> None:
-        self._quiet_rounds = 0
+        self._empty_listings = 0
 
     @workflow.run
     async def run(self) -> None:
-        while self._quiet_rounds < 2:  # Temporal's listing lags a little
+        while self._empty_listings < _EMPTY_LISTINGS_TO_END:
             if workflow.info().is_continue_as_new_suggested():
                 workflow.continue_as_new()
             await workflow.sleep(_BOARD_INTERVAL)
-            self._quiet_rounds += 1
-            if await _write_to_store("post_queue"):
-                self._quiet_rounds = 0
+            # Counted before the listing, so that a `wake` which arrives during it is not lost.
+            self._empty_listings += 1
+            queue_length = await _write_to_store("post_queue")
+            if queue_length:
+                self._empty_listings = 0

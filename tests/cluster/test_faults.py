@@ -13,12 +13,12 @@ from farm.system.folders import cache_root
 from tests.store.faults import faulty_proxy
 from tests.support import alive, eventually
 
-IMPATIENT = "--patience=10"
+SHORT_TIMEOUT = "--heartbeat-timeout=10"
 
 
 def test_a_worker_killed_while_it_compiles(rig, recipe, blocker):
     doomed = rig.worker("doomed")
-    (row,) = rig.submit(recipe, IMPATIENT)
+    (row,) = rig.submit(recipe, SHORT_TIMEOUT)
     blocker.wait_for_compiler()
     started = psutil.Process(doomed.pid).children(recursive=True)
     assert "nvcc" in [each.name() for each in started]
@@ -44,7 +44,7 @@ def test_a_worker_killed_while_it_uploads(rig, recipe):
     with faulty_proxy(rig.farm.variables["AWS_ENDPOINT_URL"]) as proxy:
         proxy.rule = rule
         doomed = rig.worker("doomed", env={"AWS_ENDPOINT_URL_S3": proxy.url})
-        (row,) = rig.submit(recipe, IMPATIENT)
+        (row,) = rig.submit(recipe, SHORT_TIMEOUT)
         assert uploading.wait(300)
         started = psutil.Process(doomed.pid).children(recursive=True)
         doomed.stop(signal.SIGKILL)
@@ -57,7 +57,7 @@ def test_a_worker_killed_while_it_uploads(rig, recipe):
 
 def test_temporal_restarts(rig, recipe, blocker):
     worker = rig.worker("only")
-    (row,) = rig.submit(recipe, IMPATIENT)
+    (row,) = rig.submit(recipe, SHORT_TIMEOUT)
     blocker.wait_for_compiler()
     rig.farm.temporal.stop(signal.SIGKILL)
     blocker.release()

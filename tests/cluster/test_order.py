@@ -9,17 +9,17 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from farm.cluster import queue, workflows
-from farm.cluster.messages import COMPILING, BuildOrder, Task
+from farm.cluster.messages import COMPILING, BuildOrder, Task, TaskKind
 
 ORDER = BuildOrder("a.whl", "family", "recipe", "cu130", "2.11", ["sm90"], [], False, False, 60)
-STEPS = ["survey"] * 8 + ["shard"] * 24 + ["build"] * 8
+STEPS = [TaskKind.SURVEY] * 8 + [TaskKind.SHARD] * 24 + [TaskKind.BUILD] * 8
 
 
 @workflow.defn
 class Crowd:
     @workflow.run
     async def run(self) -> None:
-        await asyncio.gather(*(workflows._step(Task(ORDER, step, step)) for step in STEPS))
+        await asyncio.gather(*(workflows._run_task(Task(ORDER, step, step)) for step in STEPS))
 
 
 async def backlog(client):
