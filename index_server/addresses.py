@@ -8,16 +8,24 @@ from farm.errors import BadInput
 
 
 def root_url(text: str) -> str:
+    """Without its last slash. No character is allowed that means something to a shell."""
     if not re.fullmatch(r"(?ai)https?://[\w.:\[\]-]+(/[\w.~%+/-]*)?", text.strip()):
         raise BadInput(f"{text!r} is not an index's address, such as https://example.org/wheels.")
     return text.strip().rstrip("/")
 
 
 def forwarded_root(headers: Headers) -> str:
-    """As the visitor reached us. It shapes only their own page, which we do not cache."""
+    """The address at which the visitor reached the index, through any proxy.
 
-    def first(name: str, default: str) -> str:
-        return headers.get(f"x-forwarded-{name}", default).partition(",")[0].strip()
+    A visitor can forge these headers. That shapes only their own page, which is not cached.
+    """
 
-    host = first("host", headers.get("host", "localhost"))
-    return root_url(f"{first('proto', 'http')}://{host}/{first('prefix', '').strip('/')}")
+    def forwarded(name: str, default: str) -> str:
+        # Each proxy appends a value, and the first is from the one that the visitor sees.
+        values = headers.get(f"x-forwarded-{name}", default)
+        return values.partition(",")[0].strip()
+
+    scheme = forwarded("proto", "http")
+    host = forwarded("host", headers.get("host", "localhost"))
+    prefix = forwarded("prefix", "").strip("/")
+    return root_url(f"{scheme}://{host}/{prefix}")

@@ -10,23 +10,25 @@ from starlette.exceptions import HTTPException
 from farm.errors import BadInput
 from farm.store import Damaged, Unavailable
 from index_server.addresses import root_url
-from index_server.builds import Builds
+from index_server.builds import FarmOverview
 from index_server.contents import Unknown
 from index_server.documents import TEXT, Document
 from index_server.downloads import Downloads
-from index_server.front import Counts, Front
+from index_server.middleware import IndexMiddleware
 from index_server.pages import Site
-from index_server.routes import Service, router
+from index_server.routes import IndexState, router
+from index_server.status import RequestCounts
 from index_server.watcher import Watcher
 
 _log = logging.getLogger("wheelfarm.index")
-_FOR_PROGRAMS = ("/simple", "/whl/", "/files/", "/logs/")
+# Installers print an error's body as it is, so here it is plain text.
+_PATHS_FOR_PROGRAMS = ("/simple", "/whl/", "/files/", "/logs/")
 
 
 @dataclass(frozen=True)
 class ServerSettings:
     url: str | None = None
-    """The address that users see, if a proxy hides it from us."""
+    """The address that users see, if a proxy hides it from the index."""
     token: str | None = None
     redirect: bool = True
     """Whether clients can reach the bucket themselves."""
@@ -36,33 +38,49 @@ class ServerSettings:
             object.__setattr__(self, "url", root_url(self.url))
         if self.token is not None:
             object.__setattr__(self, "token", self.token.strip())
-            if not self.token:
+            if not self.token:  # most often an unset variable, which must not open a private index
                 raise BadInput("The token is empty. Give one, or leave --token out to serve everyone.")
 
 
-def create_app(watcher: Watcher, settings: ServerSettings) -> Front:
+def create_app(watcher: Watcher, settings: ServerSettings) -> IndexMiddleware:
+    is_private = settings.token is not None
+    counts = RequestCounts()
     # Starlette's own redirects are absolute, and so would lose a proxy's prefix.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    private, counts = settings.token is not None, Counts()
-    downloads = Downloads(watcher, redirect=settings.redirect, private=private)
-    app.state.service = Service(watcher, downloads, Builds(watcher), counts, settings.url, private)
+    app.state.index = IndexState(
+        watcher=watcher,
+        downloads=Downloads(watcher, redirect=settings.redirect, private=is_private),
+        builds=FarmOverview(watcher),
+        counts=counts,
+        url=settings.url,
+        needs_token=is_private,
+    )
     app.include_router(router)
-    for kind in (Unknown, BadInput, Unavailable, Damaged, HTTPException):
-        app.add_exception_handler(kind, _explain)
-    return Front(app, watcher, counts, settings.token, urlsplit(settings.url or "").path)
+    for error_type in (Unknown, BadInput, Unavailable, Damaged, HTTPException):
+        app.add_exception_handler(error_type, _error_response)
+    prefix = urlsplit(settings.url or "").path
+    return IndexMiddleware(app, watcher, counts, settings.token, prefix)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
-    status, message = 404 if isinstance(error, Unknown) else 400, str(error)
+def _status_and_message(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
-        status, message = error.status_code, error.detail
-    elif isinstance(error, Unavailable | Damaged):
+        return error.status_code, error.detail
+    if isinstance(error, Unavailable | Damaged):
         # The cause names the bucket or a path, which is for the operator.
         _log.warning("%s", error)
-        status, message = 503, "The index cannot read this from its store at the moment. Try again later."
+        return 503, "The index cannot read this from its store at the moment. Try again later."
+    if isinstance(error, Unknown):
+        return 404, str(error)
+    return 400, str(error)
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    """As JSON, text or a page, according to who asks."""
+    status, message = _status_and_message(error)
     path = request.scope["path"]
     if path.startswith("/api/"):
         return Document.json({"error": message}, status=status)
-    if path.startswith(_FOR_PROGRAMS):
+    if path.startswith(_PATHS_FOR_PROGRAMS):
         return Document(message + "\n", TEXT, status)
+    # An error page holds no command to copy, and so needs no address.
     return Site("").error(message, status, depth=path.count("/") - 1)

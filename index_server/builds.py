@@ -11,19 +11,26 @@ from index_server.watcher import Watcher
 FRESH_SECONDS = 2.0
 
 
-class Builds:
+class FarmOverview:
     """Read when somebody asks, and then shared for a moment, so that visitors do not multiply the reads."""
 
     def __init__(self, watcher: Watcher) -> None:
-        self._watcher, self._lock = watcher, threading.Lock()
-        self._seen: dict[str, Any] = {}
-        self._until = 0.0
+        self._watcher = watcher
+        self._lock = threading.Lock()
+        self._overview: dict[str, Any] = {}
+        self._expires = 0.0
 
     def read(self) -> dict[str, Any]:
         with self._lock:
-            if time.monotonic() > self._until:
-                objects, projects = self._watcher.store.objects, self._watcher.library.projects
-                seen = board.overview(board.posted_queue(objects), board.workers(objects), projects)
-                seen["failures"] = [each | {"log": log_url(each["log"])} for each in seen["failures"]]
-                self._seen, self._until = seen, time.monotonic() + FRESH_SECONDS
-            return self._seen
+            if time.monotonic() > self._expires:
+                self._overview = self._read_from_store()
+                self._expires = time.monotonic() + FRESH_SECONDS
+            return self._overview
+
+    def _read_from_store(self) -> dict[str, Any]:
+        objects = self._watcher.store.objects
+        projects = self._watcher.contents.projects
+        overview = board.overview(board.posted_queue(objects), board.workers(objects), projects)
+        for failure in overview["failures"]:
+            failure["log"] = log_url(failure["log"])  # a visitor needs its address, not its hash
+        return overview

@@ -5,6 +5,7 @@ import hashlib
 import json
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.responses import Response
@@ -12,12 +13,15 @@ from starlette.types import Receive, Scope, Send
 
 HTML = "text/html; charset=utf-8"
 TEXT = "text/plain; charset=utf-8"
-_WORTH_COMPRESSING = 512
-_POLICY = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'"
-SAFETY = {
-    "x-content-type-options": "nosniff",
-    "content-security-policy": _POLICY + "; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
-}
+SENT_DOCUMENT = "document"
+"""The key under which a document notes itself in a request's scope, where the page cache finds it."""
+_MIN_BYTES_TO_COMPRESS = 512
+_CONTENT_SECURITY_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+# Logs and summaries are written by strangers, and a browser must never run them.
+SECURITY_HEADERS = {"x-content-type-options": "nosniff", "content-security-policy": _CONTENT_SECURITY_POLICY}
 
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -29,68 +33,88 @@ TEMPLATES = Environment(
 )
 
 
+_RawHeaders = list[tuple[bytes, bytes]]
+
+
+class _EncodedBody(NamedTuple):
+    body: bytes
+    etag: bytes
+    headers: _RawHeaders
+    not_modified_headers: _RawHeaders
+
+
 class Document(Response):
-    """A body in two encodings, each with its headers ready."""
+    """A body that is encoded, plain or compressed, only the first time that each is asked for."""
 
     def __init__(self, body: str | bytes, content_type: str, status: int = 200) -> None:
+        # Response.__init__ is not called, since it would build headers that are never sent.
         self.body = body.encode() if isinstance(body, str) else body
-        self.status_code, self.background, self._type = status, None, content_type
-        self._forms: dict[bool, tuple[bytes, bytes, list[tuple[bytes, bytes]]]] = {}
+        self.status_code = status
+        self.background = None
+        self._content_type = content_type
+        self._encoded: dict[bool, _EncodedBody] = {}
+        """By whether it is compressed."""
 
     @classmethod
     def json(cls, data: object, content_type: str = "application/json", status: int = 200) -> "Document":
         return cls(json.dumps(data, separators=(",", ":")), content_type, status)
 
-    def _form(self, compressed: bool) -> tuple[bytes, bytes, list[tuple[bytes, bytes]]]:
-        if compressed not in self._forms:
-            body = gzip.compress(self.body, 6, mtime=0) if compressed else bytes(self.body)
-            etag = f'"{hashlib.sha256(self._type.encode() + body).hexdigest()[:32]}"'
-            headers = {
-                "content-type": self._type,
-                "etag": etag,
-                # Always revalidated, so that a new wheel or a yank shows at once.
-                "cache-control": "no-cache",
-                "vary": "Accept, Accept-Encoding",
-                **SAFETY,
-                **({"content-encoding": "gzip"} if compressed else {}),
-                "content-length": str(len(body)),
-            }
-            self._forms[compressed] = (
-                body,
-                etag.encode(),
-                [(k.encode(), v.encode()) for k, v in headers.items()],
-            )
-        return self._forms[compressed]
+    def _encode(self, compress: bool) -> _EncodedBody:
+        # Without a time in the gzip header, every index on one store gives the same ETag.
+        body = gzip.compress(self.body, 6, mtime=0) if compress else bytes(self.body)
+        digest = hashlib.sha256(self._content_type.encode() + body).hexdigest()
+        etag = f'"{digest[:32]}"'
+        cache_headers = {
+            "etag": etag,
+            # Always revalidated, so that a new wheel or a yank shows at once.
+            "cache-control": "no-cache",
+            "vary": "Accept, Accept-Encoding",
+        }
+        headers = {"content-type": self._content_type, **cache_headers, **SECURITY_HEADERS}
+        if compress:
+            headers["content-encoding"] = "gzip"
+        headers["content-length"] = str(len(body))
+        return _EncodedBody(body, etag.encode(), _raw(headers), _raw(cache_headers))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        asked = dict(scope["headers"])
-        compress = len(self.body) > _WORTH_COMPRESSING and _takes_gzip(asked.get(b"accept-encoding", b""))
-        (body, etag, headers), status = self._form(compress), self.status_code
-        if status == 200 and is_fresh(asked.get(b"if-none-match", b""), etag):
-            status, headers, body = 304, headers[1:4], b""
-        scope["document"] = self
+        request_headers = dict(scope["headers"])
+        is_large = len(self.body) > _MIN_BYTES_TO_COMPRESS
+        compress = is_large and _accepts_gzip(request_headers.get(b"accept-encoding", b""))
+        if compress not in self._encoded:
+            self._encoded[compress] = self._encode(compress)
+        encoded = self._encoded[compress]
+        if self.status_code == 200 and is_fresh(request_headers.get(b"if-none-match", b""), encoded.etag):
+            status, headers, body = 304, encoded.not_modified_headers, b""
+        else:
+            status, headers, body = self.status_code, encoded.headers, encoded.body
+        scope[SENT_DOCUMENT] = self
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
 
+def _raw(headers: dict[str, str]) -> _RawHeaders:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
 def is_fresh(if_none_match: bytes, etag: bytes) -> bool:
+    """Whether the client has this version. Its header may list several ETags, and mark them as weak."""
     return etag in if_none_match or if_none_match == b"*"
 
 
 def qualities(header: str) -> dict[str, float]:
     """The weight of each item of an `Accept` header."""
-    found = {}
+    weights = {}
     for item in header.lower().replace(" ", "").replace("\t", "").split(","):
         value, *parameters = item.split(";")
         weight = next((parameter[2:] for parameter in parameters if parameter.startswith("q=")), "1")
         try:
-            found[value] = float(weight)
-        except ValueError:
+            weights[value] = float(weight)
+        except ValueError:  # one malformed item does not spoil the others
             continue
-    return found
+    return weights
 
 
 @lru_cache(maxsize=64)
-def _takes_gzip(header: bytes) -> bool:
+def _accepts_gzip(header: bytes) -> bool:
     weights = qualities(header.decode("latin-1"))
     return weights.get("gzip", weights.get("*", 0)) > 0

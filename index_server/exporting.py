@@ -21,42 +21,61 @@ from index_server.grid import grids
 from index_server.pages import STATIC, Site
 
 _MARKER = ".wheelfarm-export"
-_FORMS = {"index.html": HTML, "index.json": simple.JSON_V1}
+"""It shows that a folder is an earlier export, whose files may be overwritten."""
+_COPY_THREADS = 4
+_INDEX_FILES = {"index.html": HTML, "index.json": simple.JSON_V1}
 _Files = Iterator[tuple[str, Document]]
+"""Each document with its path in the export."""
 
 
 def export(
     store: Store, folder: Path, url: str | None = None, recipes: Iterable[Recipe] | None = None
 ) -> int:
-    """Write or update the tree, and count its wheels.
+    """Write or update the export, and count its wheels.
 
-    Each file appears whole, and before any page that links to it, so the tree can be served meanwhile.
+    Each file appears whole, and before any page that links to it, so the folder can be served meanwhile.
     What cannot be read is left out, and `Damaged` names it once the rest is written.
     """
     site = Site(root_url(url) if url else folder.resolve().as_uri(), is_static=True)
-    known = {str(recipe.name): recipe for recipe in (catalogue() if recipes is None else recipes)}
-    ledger, problems = read_listing(store)
-    tree = _Tree(store, folder)
-    for package in IndexContents(ledger.projects, known).packages.values():
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(tree.copy_wheel, package.wheels))
-        for sha256 in {event.log for events in package.events.values() for event in events}:
-            tree.copy_log(sha256)
-    library = IndexContents(
-        {name: _without(each, tree.left_out) for name, each in ledger.projects.items()}, known
-    )
+    if recipes is None:
+        recipes = catalogue()
+    recipes_by_name = {str(recipe.name): recipe for recipe in recipes}
+    ledger, listing_problems = read_listing(store)
+    target = _ExportFolder(store, folder)
+
+    # Wheels come first, since only then is it known which of them the pages may list.
+    for package in IndexContents(ledger.projects, recipes_by_name).packages.values():
+        _copy_wheels_and_logs(target, package)
+    projects = {name: _without(project, target.left_out) for name, project in ledger.projects.items()}
+    contents = IndexContents(projects, recipes_by_name)
+
     # If damage leaves nothing to list, the pages of an earlier export are better than empty ones.
-    if library.wheel_count or not (problems or tree.problems):
-        for package in library.packages.values():
-            with ThreadPoolExecutor(4) as pool:
-                records = list(pool.map(tree.copy_documents, package.wheels))
-            tree.write(_wheel_pages(site, library, package, records))
-            tree.write(_package_pages(site, package))
-        tree.write(_root_pages(site, library))
-    if problems := list(dict.fromkeys([*problems, *tree.problems])):
-        summary = f"Exported {library.wheel_count} wheels to {folder}, but the store is damaged."
+    is_damaged = bool(listing_problems or target.problems)
+    if contents.wheel_count or not is_damaged:
+        _write_pages(target, site, contents)
+    if problems := list(dict.fromkeys([*listing_problems, *target.problems])):
+        summary = f"Exported {contents.wheel_count} wheels to {folder}, but the store is damaged."
         raise Damaged("\n".join([summary, *problems]))
-    return library.wheel_count
+    return contents.wheel_count
+
+
+def _copy_wheels_and_logs(target: "_ExportFolder", package: Package) -> None:
+    with ThreadPoolExecutor(_COPY_THREADS) as pool:
+        list(pool.map(target.copy_wheel, package.wheels))  # the list raises what a thread has raised
+    log_hashes: set[str | None] = set()
+    for events in package.events.values():
+        log_hashes.update(event.log for event in events)
+    for sha256 in log_hashes:
+        target.copy_log(sha256)
+
+
+def _write_pages(target: "_ExportFolder", site: Site, contents: IndexContents) -> None:
+    for package in contents.packages.values():
+        with ThreadPoolExecutor(_COPY_THREADS) as pool:
+            records = list(pool.map(target.copy_documents, package.wheels))
+        target.write(_wheel_pages(site, contents, package, records))
+        target.write(_package_pages(site, package))
+    target.write(_root_pages(site, contents))
 
 
 def _without(project: Project, filenames: set[str]) -> Project:
@@ -65,51 +84,62 @@ def _without(project: Project, filenames: set[str]) -> Project:
 
 
 def _wheel_pages(
-    site: Site, library: IndexContents, package: Package, records: list[Record | None]
+    site: Site, contents: IndexContents, package: Package, records: list[Record | None]
 ) -> _Files:
     for wheel, record in zip(package.wheels, records, strict=True):
-        filename, details = wheel.entry.filename, api.wheel_details(library, wheel, record, site.root_url)
+        filename = wheel.entry.filename
+        details = api.wheel_details(contents, wheel, record, site.root_url)
         yield f"api/v1/wheels/{filename}", Document.json(details)
-        yield f"packages/{package.name}/{filename}/index.html", site.wheel(library, wheel, record)
+        yield f"packages/{package.name}/{filename}/index.html", site.wheel(contents, wheel, record)
 
 
 def _package_pages(site: Site, package: Package) -> _Files:
-    for channel in [None, *_channels([package])] if package.entries else []:
-        for name, content_type in _FORMS.items():
-            yield (
-                f"{_base(channel)}/{package.name}/{name}",
-                simple.project_page(package, channel, content_type),
-            )
+    # A recipe without wheels has no page for installers, so that they look for the package elsewhere.
+    channels = [None, *_channels([package])] if package.entries else []
+    for channel in channels:
+        for name, content_type in _INDEX_FILES.items():
+            page = simple.project_page(package, channel, content_type)
+            yield f"{_simple_root(channel)}/{package.name}/{name}", page
     yield f"api/v1/packages/{package.name}", Document.json(api.package_details(package))
     yield f"api/v1/grids/{package.name}", Document.json(grids(package))
     yield f"packages/{package.name}/index.html", site.package(package)
 
 
-def _root_pages(site: Site, library: IndexContents) -> _Files:
-    for channel in [None, *_channels(library.packages.values())]:
-        for name, content_type in _FORMS.items():
-            yield f"{_base(channel)}/{name}", simple.root_page(library, channel, content_type)
+def _root_pages(site: Site, contents: IndexContents) -> _Files:
+    for channel in [None, *_channels(contents.packages.values())]:
+        for name, content_type in _INDEX_FILES.items():
+            yield f"{_simple_root(channel)}/{name}", simple.root_page(contents, channel, content_type)
     # This address is also a folder, and a static server answers for a folder with its index.html.
-    yield from ((f"api/v1/packages/{name}", Document.json(api.package_list(library))) for name in _FORMS)
-    yield from ((f"static/{name}", document) for name, document in STATIC.items())
-    yield "index.html", site.home(library, {})
+    for name in _INDEX_FILES:
+        yield f"api/v1/packages/{name}", Document.json(api.package_list(contents))
+    for name, document in STATIC.items():
+        yield f"static/{name}", document
+    yield "index.html", site.home(contents, {})
 
 
 def _channels(packages: Iterable[Package]) -> set[Channel]:
-    return {channel for package in packages for tag in package.tags for channel in channels_of(tag)}
+    channels: set[Channel] = set()
+    for package in packages:
+        for tag in package.tags:
+            channels.update(channels_of(tag))
+    return channels
 
 
-def _base(channel: Channel | None) -> str:
+def _simple_root(channel: Channel | None) -> str:
     return f"whl/{channel}" if channel else "simple"
 
 
-class _Tree:
+class _ExportFolder:
+    """Writes each file whole, and notes what the store could not give."""
+
     def __init__(self, store: Store, root: Path) -> None:
-        self._store, self._root = store, root
+        self._store = store
+        self._root = root
         self.problems: list[str] = []
         self.left_out: set[str] = set()
         """The wheels that could not be copied."""
-        if root.exists() and not (root / _MARKER).exists() and (root.is_file() or any(root.iterdir())):
+        is_in_use = root.is_file() or (root.exists() and any(root.iterdir()))
+        if is_in_use and not (root / _MARKER).exists():
             raise BadInput(f"{root} is not empty, and is not an earlier export. Choose a new folder.")
         root.mkdir(parents=True, exist_ok=True)
         (root / _MARKER).touch()
@@ -124,8 +154,10 @@ class _Tree:
                 staged.replace(path)
 
     def copy_wheel(self, wheel: ListedWheel) -> None:
-        entry, path = wheel.entry, self._path(wheel)
+        entry = wheel.entry
+        path = self._path(wheel)
         published = datetime.fromisoformat(entry.published).timestamp()
+        # A finished copy is given the time of publication, which spares hashing it again at each export.
         if path.exists() and (path.stat().st_size, path.stat().st_mtime) == (entry.size, published):
             return
         try:
@@ -140,20 +172,25 @@ class _Tree:
 
     def copy_documents(self, wheel: ListedWheel) -> Record | None:
         """Copy a wheel's log and attachments, and give its record."""
-        record, path = None, self._path(wheel)
+        record = None
+        path = self._path(wheel)
         with self._noting_damage():
             record = self._store.record_files.exact(wheel.entry.filename)
         if not record:
             return None
         self.copy_log(record.log)
         for kind, sha256 in record.attachments.items():
-            if not (beside := path.with_name(f"{path.name}.{kind}.json")).exists():
+            attachment = path.with_name(f"{path.name}.{kind}.json")
+            if not attachment.exists():
                 with self._noting_damage():
-                    self._copy(layout.attachment(sha256), sha256, beside)
+                    self._copy(layout.attachment(sha256), sha256, attachment)
         return record
 
     def copy_log(self, sha256: str | None) -> None:
-        if sha256 and not (path := self._root / str(api.log_url(sha256))).exists():
+        if not sha256:
+            return
+        path = self._root / str(api.log_url(sha256))
+        if not path.exists():
             with self._noting_damage():
                 self._copy(layout.log(sha256), sha256, path)
 
@@ -176,5 +213,6 @@ class _Tree:
             staged.unlink(missing_ok=True)
 
     def _stage(self, path: Path) -> Path:
+        """A temporary name in the same folder, from which a rename is atomic."""
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.with_name(f".{secrets.token_hex(8)}")

@@ -15,148 +15,160 @@ from farm.store import Damaged, Record, Unavailable, layout
 from index_server import api, simple, status
 from index_server.addresses import forwarded_root
 from index_server.answer import answer
-from index_server.builds import Builds
+from index_server.builds import FarmOverview
 from index_server.choice import PickerChoice
 from index_server.contents import IndexContents, Unknown
 from index_server.documents import Document
 from index_server.downloads import Downloads
-from index_server.front import Counts
 from index_server.grid import grids
 from index_server.pages import STATIC, Site
+from index_server.status import RequestCounts
 from index_server.watcher import Watcher
 
 
 @dataclass(frozen=True)
-class Service:
+class IndexState:
+    """What the handlers of one running index share."""
+
     watcher: Watcher
     downloads: Downloads
-    builds: Builds
-    counts: Counts
+    builds: FarmOverview
+    counts: RequestCounts
     url: str | None
     needs_token: bool
 
 
-async def _service(request: Request) -> Any:
-    return request.app.state.service
+# The dependencies are coroutines, because FastAPI would send each plain function to a thread.
+async def _state(request: Request) -> Any:
+    return request.app.state.index
 
 
-Index = Annotated[Service, Depends(_service)]
+StateDep = Annotated[IndexState, Depends(_state)]
 
 
-async def _library(index: Index) -> IndexContents:
-    return index.watcher.library
+async def _contents(index: StateDep) -> IndexContents:
+    return index.watcher.contents
 
 
-async def _site(request: Request, index: Index) -> Site:
+async def _site(request: Request, index: StateDep) -> Site:
     return Site(index.url or forwarded_root(request.headers), index.needs_token)
 
 
-async def _record(filename: str, index: Index) -> Record | None:
-    index.watcher.library.wheel(layout.project_of(filename), filename)
+async def _record(filename: str, index: StateDep) -> Record | None:
+    """None if the store cannot give it. The wheel's page then shows what the listing knows."""
+    # This raises for a wheel that is not listed, so that a made-up name costs no request to the store.
+    index.watcher.contents.wheel(layout.project_of(filename), filename)
     with suppress(Unavailable, Damaged):
         return await index.downloads.ask_store(lambda: index.watcher.store.record(filename))
     return None
 
 
-Known = Annotated[IndexContents, Depends(_library)]
-Pages = Annotated[Site, Depends(_site)]
-Stored = Annotated[Record | None, Depends(_record)]
+ContentsDep = Annotated[IndexContents, Depends(_contents)]
+SiteDep = Annotated[Site, Depends(_site)]
+RecordDep = Annotated[Record | None, Depends(_record)]
 router = APIRouter()
 
 
 def get(path: str) -> Callable[[Callable[..., Any]], Any]:
+    """FastAPI's own `get` does not answer HEAD, which uv and proxies send."""
     return router.api_route(path, methods=["GET", "HEAD"])
 
 
 @get("/simple/")
 @get("/whl/{channel}/")
-def projects(request: Request, library: Known) -> Response:
-    return simple.root_page(library, _channel(request), _content_type(request))
+def projects(request: Request, contents: ContentsDep) -> Response:
+    return simple.root_page(contents, _channel(request), _content_type(request))
 
 
 @get("/simple/{name}/")
 @get("/whl/{channel}/{name}/")
-def project(request: Request, name: str, library: Known) -> Response:
-    package = library.package(name)
-    if name != package.name:
-        return _moved(request, f"../{package.name}/")
+def project(request: Request, name: str, contents: ContentsDep) -> Response:
+    package = contents.package(name)
+    if name != package.name:  # the simple API redirects other spellings to the normalised name
+        return _redirect(request, f"../{package.name}/")
     return simple.project_page(package, _channel(request), _content_type(request))
 
 
 @get("/files/{name}/{filename}")
-async def file(request: Request, name: str, filename: str, library: Known, index: Index) -> Response:
-    wheel, _, kind = filename.removesuffix(".json").rpartition(".")
+async def file(
+    request: Request, name: str, filename: str, contents: ContentsDep, index: StateDep
+) -> Response:
+    """`X.whl`, its `X.whl.metadata`, or a document such as `X.whl.provenance.json`."""
     if filename.endswith(".json"):
-        return await index.downloads.attachment(request, library.wheel(name, wheel), kind)
-    send = index.downloads.metadata if filename.endswith(".metadata") else index.downloads.wheel
-    return await send(request, library.wheel(name, filename.removesuffix(".metadata")))
+        wheel_filename, _, kind = filename.removesuffix(".json").rpartition(".")
+        return await index.downloads.attachment(request, contents.wheel(name, wheel_filename), kind)
+    if filename.endswith(".metadata"):
+        wheel_filename = filename.removesuffix(".metadata")
+        return await index.downloads.metadata(request, contents.wheel(name, wheel_filename))
+    return await index.downloads.wheel(request, contents.wheel(name, filename))
 
 
 @get("/logs/{sha256}.txt")
-async def log(request: Request, sha256: str, index: Index) -> Response:
+async def log(request: Request, sha256: str, index: StateDep) -> Response:
     return await index.downloads.log(request, sha256)
 
 
 @get("/api/v1/packages")
 @get("/api/v1/packages/")
-def api_packages(library: Known) -> Response:
-    return Document.json(api.package_list(library))
+def api_packages(contents: ContentsDep) -> Response:
+    return Document.json(api.package_list(contents))
 
 
 @get("/api/v1/packages/{name}")
-def api_package(name: str, library: Known) -> Response:
-    return Document.json(api.package_details(library.package(name)))
+def api_package(name: str, contents: ContentsDep) -> Response:
+    return Document.json(api.package_details(contents.package(name)))
 
 
 @get("/api/v1/grids/{name}")
-def api_grids(name: str, library: Known) -> Response:
-    return Document.json(grids(library.package(name)))
+def api_grids(name: str, contents: ContentsDep) -> Response:
+    return Document.json(grids(contents.package(name)))
 
 
 @get("/api/v1/wheels/{filename}")
-def api_wheel(filename: str, record: Stored, library: Known, site: Pages) -> Response:
-    wheel = library.wheel(layout.project_of(filename), filename)
-    return Document.json(api.wheel_details(library, wheel, record, site.root_url))
+def api_wheel(filename: str, record: RecordDep, contents: ContentsDep, site: SiteDep) -> Response:
+    wheel = contents.wheel(layout.project_of(filename), filename)
+    return Document.json(api.wheel_details(contents, wheel, record, site.root_url))
 
 
 @get("/api/v1/pick")
-def api_pick(request: Request, library: Known, site: Pages) -> Response:
-    return Document.json(answer(library, PickerChoice.read(library, request.query_params), site.root_url))
+def api_pick(request: Request, contents: ContentsDep, site: SiteDep) -> Response:
+    choice = PickerChoice.read(contents, request.query_params)
+    return Document.json(answer(contents, choice, site.root_url))
 
 
 @get("/api/v1/search")
-def api_search(library: Known, q: str = "") -> Response:
-    return Document.json(api.search(library, q))
+def api_search(contents: ContentsDep, q: str = "") -> Response:
+    return Document.json(api.search(contents, q))
 
 
 @get("/api/v1/builds")
-async def api_builds(index: Index) -> Response:
+async def api_builds(index: StateDep) -> Response:
     return Document.json(await index.downloads.ask_store(index.builds.read))
 
 
 @get("/builds/")
-async def builds_page(index: Index, site: Pages) -> Response:
+async def builds_page(index: StateDep, site: SiteDep) -> Response:
     return site.builds(await index.downloads.ask_store(index.builds.read))
 
 
 @get("/")
-def home(request: Request, library: Known, site: Pages) -> Response:
-    return site.home(library, request.query_params)
+def home(request: Request, contents: ContentsDep, site: SiteDep) -> Response:
+    return site.home(contents, request.query_params)
 
 
 @get("/search")
-def search(library: Known, site: Pages, q: str = "") -> Response:
-    return site.search(library, q)
+def search(contents: ContentsDep, site: SiteDep, q: str = "") -> Response:
+    return site.search(contents, q)
 
 
 @get("/packages/{name}/")
-def package_page(name: str, library: Known, site: Pages) -> Response:
-    return site.package(library.package(name))
+def package_page(name: str, contents: ContentsDep, site: SiteDep) -> Response:
+    return site.package(contents.package(name))
 
 
 @get("/packages/{name}/{filename}/")
-def wheel_page(name: str, filename: str, record: Stored, library: Known, site: Pages) -> Response:
-    return site.wheel(library, library.wheel(name, filename), record)
+def wheel_page(name: str, filename: str, record: RecordDep, contents: ContentsDep, site: SiteDep) -> Response:
+    return site.wheel(contents, contents.wheel(name, filename), record)
 
 
 @get("/static/{name}")
@@ -167,12 +179,12 @@ async def static(name: str) -> Response:
 
 
 @get("/healthz")
-async def health(index: Index) -> Response:
+async def health(index: StateDep) -> Response:
     return JSONResponse(status.health(index.watcher), headers={"cache-control": "no-store"})
 
 
 @get("/metrics")
-async def metrics(index: Index) -> Response:
+async def metrics(index: StateDep) -> Response:
     return Response(status.metrics(index.watcher, index.counts), media_type="text/plain; version=0.0.4")
 
 
@@ -184,24 +196,29 @@ async def metrics(index: Index) -> Response:
 @get("/packages/{name}")
 @get("/packages/{name}/{filename}")
 async def without_slash(request: Request) -> Response:
-    return _moved(request, f"./{quote(request.scope['path'].rpartition('/')[2])}/")
+    last_segment = request.scope["path"].rpartition("/")[2]
+    # Without "./", a segment with a colon would be read as a scheme.
+    return _redirect(request, f"./{quote(last_segment)}/")
 
 
-def _moved(request: Request, relative: str) -> Response:
+def _redirect(request: Request, relative: str) -> Response:
+    """To a relative address, which stays right behind a proxy that adds a prefix."""
     query = request.scope["query_string"].decode("latin-1")
     return RedirectResponse(f"{relative}?{query}" if query else relative, 301)
 
 
 def _channel(request: Request) -> Channel | None:
+    if "channel" not in request.path_params:
+        return None
     try:
-        return Channel.parse(request.path_params["channel"]) if "channel" in request.path_params else None
-    except BadInput as error:
+        return Channel.parse(request.path_params["channel"])
+    except BadInput as error:  # an address that names nothing is a 404
         raise Unknown(str(error)) from None
 
 
 def _content_type(request: Request) -> str:
     # In a query, an unquoted + arrives as a space.
-    wanted = request.query_params.get("format", "").replace(" ", "+") or request.headers.get("accept", "")
-    if content_type := simple.negotiate(wanted):
+    from_query = request.query_params.get("format", "").replace(" ", "+")
+    if content_type := simple.negotiate(from_query or request.headers.get("accept", "")):
         return content_type
-    raise HTTPException(406, f"Accept {simple.JSON_V1}, {simple.HTML_V1} or text/html.")
+    raise HTTPException(406, f"This page comes only as {simple.JSON_V1}, {simple.HTML_V1} or text/html.")

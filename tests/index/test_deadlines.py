@@ -8,14 +8,14 @@ from urllib.parse import urlsplit
 import pytest
 
 from farm.store import open_store
-from index_server import server
+from index_server import protocol, server
 
 WHOLE = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
 
 
 @pytest.fixture
 def client(tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "REQUEST_SECONDS", 0.3)
+    monkeypatch.setattr(protocol, "REQUEST_SECONDS", 0.3)
     with (
         server.running(open_store(str(tmp_path)), "127.0.0.1", 0, recipes=[]) as url,
         socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection,

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import httpx
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from pypi_simple import PyPISimple
 
 from farm.errors import BadInput, FarmError
 from farm.store import open_store
-from index_server import front, running, serve, simple, watcher
+from index_server import page_cache, running, serve, simple, watcher
 from index_server.app import ServerSettings
 from tests.index.sample import JSON, SM80, SM90, eventually, file_url, filename, page_url
 from tests.store.servers import nginx
@@ -154,7 +155,7 @@ def test_it_works_under_a_prefix_behind_nginx(sample, tmp_path, strips_prefix):
 def test_the_page_cache_is_used_and_bounded(sample, monkeypatch):
     rendered, render = [], simple.project_page
     monkeypatch.setattr(simple, "project_page", lambda *given: rendered.append(1) or render(*given))
-    monkeypatch.setattr(front, "CACHE_BYTES", 30_000)
+    monkeypatch.setattr(page_cache, "CACHE_BYTES", 30_000)
     with client_of(sample) as web:
         assert web.get(PAGE).text == web.get(PAGE).text
         assert len(rendered) == 1
@@ -163,6 +164,28 @@ def test_the_page_cache_is_used_and_bounded(sample, monkeypatch):
         web.get(PAGE)
         assert len(rendered) == 12
         assert 'wheelfarm_requests_total{route="simple",status="200"} 13' in web.get("/metrics").text
+
+
+def test_metrics_have_the_documented_names_and_labels(store, tmp_path):
+    store.publish(make_wheel(tmp_path), evidence="foreign")
+    with client_of(store) as web:
+        for path in (PAGE, PAGE, "/made-up"):
+            web.get(path)
+        families = list(text_string_to_metric_families(web.get("/metrics").text))
+    values = {
+        (sample.name, *sample.labels.items()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert values.pop(("wheelfarm_refresh_age_seconds",)) >= 0
+    assert values == {
+        ("wheelfarm_wheels",): 1,
+        ("wheelfarm_store_up",): 1,
+        ("wheelfarm_store_problems",): 0,
+        ("wheelfarm_requests_total", ("route", "simple"), ("status", "200")): 2,
+        ("wheelfarm_requests_total", ("route", "pages"), ("status", "404")): 1,
+    }
+    assert [family.type for family in families] == ["gauge"] * 4 + ["counter"]
 
 
 def test_ready_is_told_once_wheels_are_listed(sample):

@@ -126,7 +126,7 @@ def test_a_running_index_reports_a_gap_and_then_the_restored_event(store, record
     threading.Thread(target=watcher.follow, args=(stop,), daemon=True).start()
 
     def yanked(record):
-        return watcher.library.wheel("demo-kernels", record.filename).entry.yanked
+        return watcher.contents.wheel("demo-kernels", record.filename).entry.yanked
 
     try:
         eventually(lambda: yanked(records[1]))

@@ -1,0 +1,49 @@
+"""Which requests the index refuses unread. Each check gives the refusal, or None."""
+
+import base64
+import hmac
+
+from starlette.responses import PlainTextResponse
+from starlette.types import Scope
+
+MAX_URL = 2048
+MAX_HEADERS = 16 * 1024
+# The rest of a refused request is not read, so its connection cannot be used again.
+_CLOSE = {"connection": "close"}
+
+
+def check_limits(scope: Scope, headers: dict[bytes, bytes]) -> PlainTextResponse | None:
+    if len(scope["raw_path"]) + len(scope["query_string"]) > MAX_URL:
+        return PlainTextResponse(f"The address is longer than the limit of {MAX_URL} bytes.\n", 414, _CLOSE)
+    # From the scope, because the dictionary keeps only one of a repeated header.
+    if sum(len(name) + len(value) for name, value in scope["headers"]) > MAX_HEADERS:
+        message = f"The headers are larger than the limit of {MAX_HEADERS} bytes.\n"
+        return PlainTextResponse(message, 431, _CLOSE)
+    if scope["method"] not in ("GET", "HEAD"):
+        message = "The index is read-only. Add wheels to its store with `wheelfarm publish`.\n"
+        return PlainTextResponse(message, 405, _CLOSE | {"allow": "GET, HEAD"})
+    if headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in headers:
+        return PlainTextResponse("The index takes no request with a body.\n", 413, _CLOSE)
+    return None
+
+
+def check_token(token: bytes | None, path: str, headers: dict[bytes, bytes]) -> PlainTextResponse | None:
+    if token is None or path == "/healthz":  # a load balancer's probe has no token
+        return None
+    given = _token_in(headers.get(b"authorization", b""))
+    if hmac.compare_digest(given, token):  # its duration does not show how much of a guess is right
+        return None
+    message = "This index needs its token, as the password of HTTP basic auth with any user name.\n"
+    return PlainTextResponse(message, 401, {"www-authenticate": 'Basic realm="wheelfarm", charset="UTF-8"'})
+
+
+def _token_in(authorization: bytes) -> bytes:
+    """The password, or the user name where there is none, as in `https://TOKEN@host`."""
+    scheme, _, encoded = authorization.partition(b" ")
+    if scheme.lower() != b"basic":
+        return b""
+    try:
+        user, _, password = base64.b64decode(encoded).partition(b":")
+    except ValueError:
+        return b""
+    return password or user
