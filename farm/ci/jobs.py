@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -11,14 +11,21 @@ from farm import pipeline
 from farm.catalog import Build, Recipe, expand
 from farm.compiler.scheduler import costs, shards
 from farm.errors import BadInput, FarmError, Refused
+from farm.planning import Planned, require_no_refusals
 from farm.system.folders import new_log
 
-CORES, MEMORY_MB, MOST_JOBS = 4, 14_000, 256
+CORES = 4
+MEMORY_MB = 14_000
+"""What is left for compilers."""
+MOST_JOBS = 256
+"""GitHub's limit for one matrix."""
 AIM_SECONDS = 2 * 3600
 """A third of the limit, since a runner may be slower than the machine that the recipe's costs are from."""
 
 
 class CiJob(BaseModel):
+    """What one runner does. It travels as JSON in a workflow's matrix."""
+
     name: str
     wheels: list[str] = Field(min_length=1)
     shard: int | None = None
@@ -36,76 +43,92 @@ class CiJob(BaseModel):
         try:
             return cls.model_validate_json(text)
         except ValidationError as invalid:
-            raise BadInput(
-                f"This is not a job from `wheelfarm ci jobs`: {invalid.errors()[0]['msg']}."
-            ) from None
+            problem = invalid.errors()[0]["msg"]
+            raise BadInput(f"This is not a job from `wheelfarm ci jobs`: {problem}.") from None
 
     def builds(self, recipes: Sequence[Recipe]) -> list[Build]:
-        known = {build.filename: build for recipe in recipes for build in expand(recipe)}
-        if unknown := [name for name in self.wheels if name not in known]:
-            raise BadInput(
-                f"No recipe here has a row for {unknown[0]}. Check out the commit that planned it."
-            )
-        return [known[name] for name in self.wheels]
+        """The builds of this job's wheels."""
+        known: dict[str, Build] = {}
+        for recipe in recipes:
+            known |= {build.filename: build for build in expand(recipe)}
+        for filename in self.wheels:
+            if filename not in known:
+                raise BadInput(
+                    f"No recipe here builds {filename}. Check out the commit on which `ci jobs` was run."
+                )
+        return [known[filename] for filename in self.wheels]
+
+
+def builds_for_runners(planned: Sequence[Planned]) -> list[Build]:
+    """The missing builds, less those that need a compiler which a hosted runner lacks."""
+    require_no_refusals(planned)
+    missing = [item.build for item in planned if item.status == "missing"]
+    return [build for build in missing if build.combination.has_managed_toolchain]
 
 
 def jobs_for(builds: Sequence[Build], *, sharded: bool) -> dict[str, list[CiJob]]:
     """Two rounds: `compile` fills the shared cache, and then `build` makes the wheels from it."""
-    families, rounds = (
-        defaultdict[object, list[Build]](list),
-        {"compile": list[CiJob](), "build": list[CiJob]()},
-    )
-    for build in builds:
-        families[costs.family(build), build.trim].append(build)
-    for family in families.values():
-        first, torches = family[0], defaultdict[object, list[Build]](list)
-        for build in family:
-            torches[build.combination.torch].append(build)
-        count = math.ceil(runner_seconds(first) / AIM_SECONDS)
-        if sharded and (count > 1 or len(torches) > 1):
+    compile_jobs: list[CiJob] = []
+    build_jobs: list[CiJob] = []
+    for same_kernels in _grouped(builds, lambda build: (costs.family(build), build.trim)):
+        first = same_kernels[0]
+        # One job for each torch, since a runner's disk holds only one.
+        by_torch = _grouped(same_kernels, lambda build: build.combination.torch)
+        build_jobs += map(_build_job, by_torch)
+        shard_count = math.ceil(runner_seconds(first) / AIM_SECONDS)
+        # A first round pays where the kernels are too slow for one job, or where several jobs need them.
+        if sharded and (shard_count > 1 or len(by_torch) > 1):
             # Before the jobs are made, since a recipe's costs can ask for millions.
-            _require_few(len(rounds["compile"]) + count)
-            rounds["compile"] += [
-                CiJob(
-                    name=f"{first.label}, shard {n + 1} of {count}",
-                    wheels=[first.filename],
-                    shard=n,
-                    shards=count,
-                )
-                for n in range(count)
-            ]
-        rounds["build"] += [
-            CiJob(
-                name=f"{some[0].label}{f' and {len(some) - 1} more' * (len(some) > 1)}",
-                wheels=[each.filename for each in some],
-            )
-            for some in torches.values()
-        ]
-    _require_few(len(rounds["build"]))
-    return rounds
+            _require_within_job_limit(len(compile_jobs) + shard_count)
+            compile_jobs += [_shard_job(first, shard, shard_count) for shard in range(shard_count)]
+    _require_within_job_limit(len(build_jobs))
+    return {"compile": compile_jobs, "build": build_jobs}
 
 
-def _require_few(jobs: int) -> None:
-    if jobs > MOST_JOBS:
+def _grouped(builds: Sequence[Build], key: Callable[[Build], object]) -> list[list[Build]]:
+    groups: dict[object, list[Build]] = defaultdict(list)
+    for build in builds:
+        groups[key(build)].append(build)
+    return list(groups.values())
+
+
+def _shard_job(build: Build, shard: int, shard_count: int) -> CiJob:
+    name = f"{build.label}, shard {shard + 1} of {shard_count}"
+    return CiJob(name=name, wheels=[build.filename], shard=shard, shards=shard_count)
+
+
+def _build_job(builds: Sequence[Build]) -> CiJob:
+    name = builds[0].label
+    if len(builds) > 1:
+        name += f" and {len(builds) - 1} more"
+    return CiJob(name=name, wheels=[build.filename for build in builds])
+
+
+def _require_within_job_limit(job_count: int) -> None:
+    if job_count > MOST_JOBS:
         raise Refused(
-            f"These builds take {jobs} jobs or more, and a workflow may have {MOST_JOBS}. "
+            f"These builds take {job_count} jobs or more, and a workflow may have {MOST_JOBS}. "
             "Split the change, or give it to a farm with `wheelfarm submit`."
         )
 
 
 def runner_seconds(build: Build) -> float:
     """A cold build's time on one runner, whose memory may leave some of its cores idle."""
-    memory = max((hint.memory_mb for hint in build.release.cost), default=1)
-    return costs.estimates([build])[0].cold / max(min(CORES, MEMORY_MB // memory), 1)
+    memory_per_compiler = max((hint.memory_mb for hint in build.release.cost), default=1)
+    compilers = max(min(CORES, MEMORY_MB // memory_per_compiler), 1)
+    return costs.estimates([build])[0].cold / compilers
 
 
 def compile_shard(job: CiJob, build: Build, settings: pipeline.BuildSettings) -> list[str]:
-    """Every runner must deal the files alike, so neither the cache nor any machine's timings have a say."""
+    """Compile the job's share of the build's files into the shared cache, and give their names."""
     log = new_log(build.filename)
     try:
-        names = pipeline.compile_share(build, (), settings, log).cached
-        dealt = shards.deal(costs.seconds_of(build, names, {}), job.shards)
-        files = dealt[job.shard] if job.shard is not None and job.shard < len(dealt) else []
+        all_files = pipeline.compile_share(build, (), settings, log).cached
+        # Every runner must split the files alike, so neither the cache nor any machine's timings have a say.
+        file_lists = shards.deal(costs.seconds_of(build, all_files, {}), job.shards)
+        files = []
+        if job.shard is not None and job.shard < len(file_lists):  # there may be fewer files than shards
+            files = file_lists[job.shard]
         if files:
             pipeline.compile_share(build, files, settings, log)
     except FarmError as error:

@@ -11,8 +11,11 @@ class News:
     notes: list[str]
     """What a reviewer must look at."""
     file: Path | None = None
+    """None where there is nothing to edit, and only the notes say why."""
     edit: Callable[[str], str] = str
+    """From the file's text to its new text."""
 
     def write(self) -> None:
         if self.file:
-            self.file.write_text(self.edit(self.file.read_text("utf-8-sig")), encoding="utf-8")
+            text = self.file.read_text("utf-8-sig")
+            self.file.write_text(self.edit(text), encoding="utf-8")

@@ -20,77 +20,94 @@ _NOT_COPIED = ("proven", "revision")
 
 
 def new_releases(recipe: Recipe) -> Iterator[News]:
-    by_age = sorted(recipe.release, key=lambda release: release.version)
-    for origin, latest in {each.source.pypi or each.source.git: each for each in by_age}.items():
+    """At most one for each PyPI project or git repository from which the recipe takes its sources."""
+    latest_by_upstream = {}
+    for release in sorted(recipe.release, key=lambda release: release.version):
+        upstream = release.source.pypi or release.source.git
+        if upstream:  # a url or a folder has no list of releases
+            latest_by_upstream[upstream] = release
+    for latest in latest_by_upstream.values():
         try:
-            if origin and (news := _news(recipe, latest)):
-                yield news
-        except FarmError as error:
-            yield News(recipe.name, [f"Not looked at: {error}"])
+            news = _news_after(recipe, latest)
+        except FarmError as error:  # one upstream that is down must not hide the others' releases
+            news = News(recipe.name, [f"Could not look for new releases: {error}"])
+        if news:
+            yield news
 
 
-def _news(recipe: Recipe, latest: Release) -> News | None:
-    taken = [release.version for release in recipe.release]
-    pins = {
-        version: pin
-        for version, pin in _pins(latest.source).items()
-        if version > latest.version and version not in taken and not version.is_prerelease
-        if recipe.follow is None or version in recipe.follow
-    }
-    if not pins:
+def _news_after(recipe: Recipe, latest: Release) -> News | None:
+    pins = _upstream_pins(latest.source)
+    candidates = [version for version in pins if version > latest.version and _is_wanted(recipe, version)]
+    if not candidates:
         return None
-    version, key = max(pins), "sha256" if latest.source.pypi else "commit"
-    release = latest.model_copy(update={"source": latest.source.model_copy(update={key: pins[version]})})
-    if (notes := _trial(recipe, release)) is None:
+    version = max(candidates)
+    pin_key = "sha256" if latest.source.pypi else "commit"
+    new_source = latest.source.model_copy(update={pin_key: pins[version]})
+    broken_patches = _broken_patches(recipe, latest.model_copy(update={"source": new_source}))
+    if broken_patches is None:
         return None
-    companions = [_wheel_of(each.pypi, version) for each in latest.companion]
+    companion_hashes = [_companion_hash(companion.pypi, version) for companion in latest.companion]
 
-    def add(text: str) -> str:
-        # A second reading, to have a table that belongs to no other.
+    def append_release(text: str) -> str:
+        # The table is taken from a parse of its own, so that the file's text stays as its author wrote it.
         table = tomlkit.parse(text)["release"][recipe.release.index(latest)]
-        table["version"], table["source"][key] = str(version), pins[version]
-        for companion, sha256 in zip(table.get("companion", ()), companions, strict=True):
+        table["version"] = str(version)
+        table["source"][pin_key] = pins[version]
+        for companion, sha256 in zip(table.get("companion", ()), companion_hashes, strict=True):
             companion["sha256"] = sha256
         for name in _NOT_COPIED:
             table.pop(name, None)
-        return f"{text.rstrip()}\n\n{tomlkit.dumps({'release': [table]}).strip()}\n"
+        new_table = tomlkit.dumps({"release": [table]})
+        return f"{text.rstrip()}\n\n{new_table.strip()}\n"
 
+    notes = [f"{patch} no longer applies." for patch in broken_patches]
     notes.append(f"It is a copy of {latest.version}. Read what changed in upstream's setup.py.")
-    return News(f"{recipe.name} {version}", notes, recipe.folder / RECIPE_FILE, add)
+    return News(f"{recipe.name} {version}", notes, recipe.folder / RECIPE_FILE, append_release)
 
 
-def _pins(origin: Source) -> dict[Version, str]:
-    if origin.pypi:
-        sdists = [f for f in download.listing(origin.pypi) if f.package_type == "sdist" and not f.is_yanked]
-        named = [(file.version or "", file.digests.get("sha256", "")) for file in sdists]
+def _is_wanted(recipe: Recipe, version: Version) -> bool:
+    if version.is_prerelease or any(release.version == version for release in recipe.release):
+        return False
+    return recipe.follow is None or version in recipe.follow
+
+
+def _upstream_pins(upstream: Source) -> dict[Version, str]:
+    """Each version that upstream has released, with its sdist's checksum or its tag's commit."""
+    pins_by_name = {}
+    if upstream.pypi:
+        for file in download.listing(upstream.pypi):
+            if file.package_type == "sdist" and not file.is_yanked:
+                pins_by_name[file.version or ""] = file.digests.get("sha256", "")
     else:
-        tags = source.remote_commits(origin.git or "", "refs/tags/*")
-        named = [(ref.removeprefix("refs/tags/"), commit) for ref, commit in tags.items()]
+        for ref, commit in source.remote_commits(upstream.git or "", "refs/tags/*").items():
+            pins_by_name[ref.removeprefix("refs/tags/")] = commit
     pins = {}
-    for name, pin in named:
-        with suppress(InvalidVersion):
+    for name, pin in pins_by_name.items():
+        with suppress(InvalidVersion):  # a tag such as `nightly`
             pins[Version(name)] = pin
     return pins
 
 
-def _wheel_of(project: str, version: Version) -> str:
+def _companion_hash(project: str, version: Version) -> str:
     for file in download.listing(project):
         if file.version == str(version) and file.filename.endswith(("_x86_64.whl", "-any.whl")):
             return file.digests.get("sha256", "")
     raise FarmError(f"{project} has no wheel of {version}, which the recipe needs as a companion.")
 
 
-def _trial(recipe: Recipe, release: Release) -> list[str] | None:
-    """The patches that no longer apply; or nothing, if upstream has dropped this extension."""
-    build, notes = replace(expand(recipe)[0], release=release.model_copy(update={"patches": ()})), []
-    with work_folder() as work:
+def _broken_patches(recipe: Recipe, release: Release) -> list[str] | None:
+    """The patches that no longer apply. None if upstream has dropped this extension from its source."""
+    unpatched = release.model_copy(update={"patches": ()})
+    build = replace(expand(recipe)[0], release=unpatched)
+    broken = []
+    with work_folder() as folder:
         try:
-            source.prepare(build, work / "src")
+            source.prepare(build, folder / "src")
         except SourceError:
             return None
         for patch in release.patches:
             try:
-                source.apply_patch(recipe.folder / patch, work / "src")
+                source.apply_patch(recipe.folder / patch, folder / "src")
             except SourceError:
-                notes.append(f"{patch} no longer applies.")
-    return notes
+                broken.append(str(patch))
+    return broken

@@ -12,67 +12,101 @@ from packaging.version import Version
 from pypi_simple import DistributionPackage, NoMetadataError, NoSuchProjectError, PyPISimple
 
 from farm.ci.news import News
-from farm.combos import CUDAS, Minor, Runtime
+from farm.combos import CUDAS, Minor, Runtime, parse_python
 from farm.combos.data import DATA, FACTS
 from farm.fetch import download, network
 
+# A wheel on PyPI names its CUDA only in a requirement, whose package has changed over the releases.
 _CUDA_PIN = r"(?m)^Requires-Dist: (?:cuda-toolkit(?:\[.*\])?|nvidia-cuda-runtime(?:-cu\d+)?) ?\(?==(\d+\.\d+)"
+# The interpreter's tag comes twice, which leaves out free-threaded builds.
+_LINUX_WHEEL = r"-(cp\d+)-\1-.*linux.*_x86_64\.whl$"
+_RELEASE_TABLE = r"(?m)^\[torch\.release\]\n(?:.+\n)*"
+# No metadata says these, so they are taken from the release before.
+_COPIED_FACTS = ("gcc", "cxx_std")
 
 
 def new_torches() -> Iterator[News]:
-    known = DATA["torch"]["release"]
-    newest = max(known, key=Minor.of)
-    files = defaultdict[Version, list[DistributionPackage]](list)
+    known_rows = DATA["torch"]["release"]
+    newest_known = max(known_rows, key=Minor.of)
+    wheels = _wheels_after(Minor.of(newest_known))
+    # Wheels are compiled against the first release of a minor version, so that they serve the later ones.
+    first_releases: dict[Minor, Version] = {}
+    for version in sorted(wheels):
+        first_releases.setdefault(Minor.of(str(version)), version)
+    for minor, version in first_releases.items():
+        yield _news(minor, version, wheels[version], known_rows[newest_known])
+
+
+def _wheels_after(newest_known: Minor) -> dict[Version, list[DistributionPackage]]:
+    wheels = defaultdict(list)
     for file in download.listing("torch"):
-        if re.search(r"-(cp\d+)-\1-.*linux.*_x86_64\.whl$", file.filename) and not file.is_yanked:
-            version = parse_wheel_filename(file.filename)[1]
-            if not (version.is_prerelease or version.local) and Minor.of(str(version)) > Minor.of(newest):
-                files[version].append(file)
-    # We compile against the first of a minor, so that the wheel serves the later ones.
-    firsts = {Minor.of(str(version)): version for version in sorted(files, reverse=True)}
-    for minor, version in sorted(firsts.items()):
-        yield _news(minor, version, files[version], known[newest])
+        if file.is_yanked or not re.search(_LINUX_WHEEL, file.filename):
+            continue
+        version = parse_wheel_filename(file.filename)[1]
+        is_final = not version.is_prerelease and not version.local
+        if is_final and Minor.of(str(version)) > newest_known:
+            wheels[version].append(file)
+    return wheels
 
 
-def _news(minor: Minor, version: Version, files: list[DistributionPackage], last: dict[str, Any]) -> News:
-    title, default = f"torch {version}", _default_cuda(files[0])
-    if default not in CUDAS:
-        return News(
-            title, [f"Not added: its CUDA is {default or 'not in its metadata'}. Add that to [cuda] first."]
-        )
-    others, notes = _other_cudas(version)
-    notes += [
-        f"Its CUDA {cuda} build is left out: add that to [cuda]." for cuda in sorted(others - CUDAS.keys())
-    ]
-    pythons = sorted(Minor(3, int(file.filename.split("-")[-2].removeprefix("cp3"))) for file in files)
+def _news(
+    minor: Minor, version: Version, wheels: list[DistributionPackage], previous_row: dict[str, Any]
+) -> News:
+    title = f"torch {version}"
+    default_cuda = _default_cuda(wheels[0])
+    if default_cuda is None:
+        return News(title, ["Not added: its metadata does not name its CUDA. Add its row by hand."])
+    if default_cuda not in CUDAS:
+        return News(title, [f"Not added: its CUDA is {default_cuda}. Add that to [cuda] first."])
+
+    other_cudas, notes = _other_cudas(version)
+    for cuda in sorted(other_cudas - CUDAS.keys()):
+        notes.append(f"Its CUDA {cuda} build is left out: add that to [cuda].")
+    notes.append("gcc and cxx_std are those of the release before: check them.")
+    pythons = sorted(map(_python_of, wheels))
+    known_cudas = sorted({default_cuda, *other_cudas} & CUDAS.keys())
     row: dict[str, object] = {
         "version": str(version),
         "python": [str(pythons[0]), str(pythons[-1])],
-        "default": str(default),
-        "cuda": [str(cuda) for cuda in sorted({default, *others} & CUDAS.keys())],
-        **{key: last[key] for key in ("gcc", "cxx_std") if key in last},
+        "default": str(default_cuda),
+        "cuda": [str(cuda) for cuda in known_cudas],
     }
-    line = f'"{minor}" = {{ {", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())} }}\n'
+    row |= {key: previous_row[key] for key in _COPIED_FACTS if key in previous_row}
+    # Strings, numbers and lists of them are spelled alike in JSON and TOML.
+    fields = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
+    line = f'"{minor}" = {{ {fields} }}\n'
 
-    def add(text: str) -> str:
-        return re.sub(r"(?m)^\[torch\.release\]\n(?:.+\n)*", lambda table: table[0] + line, text, count=1)
+    def append_row(text: str) -> str:
+        return re.sub(_RELEASE_TABLE, lambda table: table[0] + line, text, count=1)
 
-    return News(title, [*notes, "gcc and cxx_std are those of the release before: check them."], FACTS, add)
+    return News(title, notes, FACTS, append_row)
+
+
+def _python_of(wheel: DistributionPackage) -> Minor:
+    abi_tag = wheel.filename.split("-")[-2]
+    return parse_python(abi_tag)
 
 
 def _default_cuda(file: DistributionPackage) -> Minor | None:
+    """The CUDA of the build that is on PyPI."""
     try:
         metadata = PyPISimple(session=network.session()).get_package_metadata(file, verify=False, timeout=60)
     except (NoMetadataError, OSError):
         return None
-    return Minor.of(found[1]) if (found := re.search(_CUDA_PIN, metadata)) else None
+    pin = re.search(_CUDA_PIN, metadata)
+    return Minor.of(pin[1]) if pin else None
 
 
 def _other_cudas(version: Version) -> tuple[set[Minor], list[str]]:
+    """The CUDAs for which PyTorch's own index has this release, and notes for the reviewer."""
     index = os.environ.get("WHEELFARM_TORCH_INDEX") or DATA["torch"]["index"]
     try:
         files = PyPISimple(index, session=network.session()).get_project_page("torch", 60).packages
     except (NoSuchProjectError, OSError, ValueError):
         return set(), ["PyTorch's index did not answer, so only the default CUDA is listed."]
     pattern = re.compile(rf"torch-{re.escape(str(version))}\+(cu\d+)-.*linux.*_x86_64\.whl")
-    return {Runtime.cuda(found[1]).version for file in files if (found := pattern.match(file.filename))}, []
+    cudas = set()
+    for file in files:
+        if match := pattern.match(file.filename):
+            cudas.add(Runtime.cuda(match[1]).version)
+    return cudas, []

@@ -5,30 +5,50 @@ Commands import what they need when they run, so that `--help` and `plan` answer
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from farm.cli import building, cache, client, cluster, hosted, index, options, planning, stacks, store, wheels
+import farm
+from farm.cli import building, cache, ci, client, cluster, index, options, planning, stacks, store, wheels
 from farm.cli.output import fail
 from farm.errors import FarmError
 
 app = typer.Typer(
-    help="PyTorch's CUDA extensions, compiled once, proven, and served to pip.",
+    help="Build PyTorch's CUDA extensions as wheels, check them, and serve them to pip.",
+    epilog="Most options can also be set as variables: --store is WHEELFARM_STORE.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (building, planning, client, wheels, stacks, index, cluster, hosted, store, cache):
+for module in (building, planning, client, wheels, stacks, index, cluster, ci, store, cache):
     app.add_typer(module.commands)
+
+
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        print(f"wheelfarm {farm.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    # It has no variable, since WHEELFARM_VERSION is a likely name for the version that a script installs.
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """The options that come before a command's name. Their callbacks do the work."""
 
 
 def main() -> None:
     # These end a build as Ctrl-C does: compilers are stopped and scratch folders removed.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) is signal.SIG_DFL:
-            signal.signal(ending, signal.default_int_handler)
+    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop_signal) is signal.SIG_DFL:  # under nohup, SIGHUP is to stay ignored
+            signal.signal(stop_signal, signal.default_int_handler)
     try:
         app(prog_name="wheelfarm")
     except (FarmError, OSError) as error:

@@ -5,31 +5,33 @@ from typing import Annotated
 
 import typer
 
-from farm.cli import options as o
+from farm.cli import options
 from farm.cli.output import result
 from farm.units import size
 
 commands = typer.Typer()
-cache = typer.Typer(help="Show, export, import or clear the object cache.", no_args_is_help=True)
+cache = typer.Typer(
+    help="Show, export, import or clear the cache of compiled object files.", no_args_is_help=True
+)
 commands.add_typer(cache, name="cache")
 
-Archive = Annotated[Path, typer.Argument(metavar="ARCHIVE")]
+Archive = Annotated[Path, typer.Argument(metavar="ARCHIVE", help="A tar file.")]
 
 
 @cache.command()
-def show(as_json: o.Json = False) -> None:
-    """Say where the cache is and how full."""
+def show(as_json: options.Json = False) -> None:
+    """Show where the cache is and how full it is."""
     from farm.compiler.cache.local import statistics
     from farm.compiler.cache.location import folder
 
-    held = statistics(folder())
-    text = f"{folder()}: {held['entries']} entries, {size(held['bytes'])} of {size(held['limit'])}"
-    result(text, {"folder": str(folder()), **held}, as_json=as_json)
+    usage = statistics(folder())
+    text = f"{folder()}: {usage['entries']} entries, {size(usage['bytes'])} of {size(usage['limit'])}"
+    result(text, {"folder": str(folder()), **usage}, as_json=as_json)
 
 
 @cache.command()
-def export(archive: Archive, as_json: o.Json = False) -> None:
-    """Write the cache into a tar archive."""
+def export(archive: Archive, as_json: options.Json = False) -> None:
+    """Write the cache into an archive, for another machine."""
     from farm.compiler.cache.transfer import export_objects
 
     entries = export_objects(archive)
@@ -37,8 +39,11 @@ def export(archive: Archive, as_json: o.Json = False) -> None:
 
 
 @cache.command("import")
-def import_(archive: Archive, as_json: o.Json = False) -> None:
-    """Add an exported cache to this one. Its objects end up in wheels: take it only from those you trust."""
+def import_(archive: Archive, as_json: options.Json = False) -> None:
+    """Add an exported cache to this one.
+
+    Its objects end up in wheels, so take an archive only from those whom you trust.
+    """
     from farm.compiler.cache.transfer import import_objects
 
     added = import_objects(archive)
@@ -46,11 +51,11 @@ def import_(archive: Archive, as_json: o.Json = False) -> None:
 
 
 @cache.command()
-def clear(as_json: o.Json = False) -> None:
-    """Remove every object."""
+def clear(as_json: options.Json = False) -> None:
+    """Remove every object from the cache."""
     from farm.compiler.cache import local, location
     from farm.compiler.scheduler import costs
 
     local.clear(location.folder())
-    costs.forget_cached()
+    costs.forget_cached()  # or `plan` would go on estimating as if the kernels were cached
     result("The object cache is empty.", {"entries": 0}, as_json=as_json)

@@ -5,94 +5,100 @@ from typing import Annotated
 
 import typer
 
-from farm.cli import options as o
+from farm.cli import options
 from farm.cli.keys import SigningKey
-from farm.cli.output import result, statuses
+from farm.cli.output import result
 from farm.errors import BadInput
 
 commands = typer.Typer()
-ci = typer.Typer(help="Steps of the pull request workflows.", no_args_is_help=True)
+ci = typer.Typer(help="Commands that the GitHub Actions workflows run.", no_args_is_help=True)
 commands.add_typer(ci, name="ci")
 
 
 @ci.command()
 def jobs(
-    names: o.Recipes = None,
-    changed_since: o.ChangedSince = None,
-    untrusted: Annotated[bool, o.option("untrusted", "No shards, since these jobs share no cache.")] = False,
-    store: o.StoreLocation = None,
+    names: options.Recipes = None,
+    changed_since: options.ChangedSince = None,
+    untrusted: Annotated[
+        bool,
+        options.option(
+            "untrusted", "For a pull request's recipes: read no store, and make no jobs that share a cache."
+        ),
+    ] = False,
+    store: options.StoreLocation = None,
 ) -> None:
-    """Split the missing builds into jobs for hosted runners. Prints `compile=JSON` and `build=JSON`."""
+    """Split the missing builds into jobs for hosted runners.
+
+    It prints two lines for $GITHUB_OUTPUT: compile=JSON, whose jobs fill the shared cache,
+    and build=JSON, whose jobs then make the wheels.
+    """
     from farm.catalog import Selection
-    from farm.ci.jobs import jobs_for
+    from farm.ci.jobs import builds_for_runners, jobs_for
     from farm.cli import choosing
-    from farm.planning import require_no_refusals
     from farm.store import open_store
 
-    opened = None if untrusted else open_store(store)
-    planned = choosing.planned(
-        choosing.recipes(names, untrusted=untrusted), Selection(), opened, changed_since
-    )
-    require_no_refusals(planned)
-    missing = [item.build for item in planned if item.status == "missing"]
-    builds = [build for build in missing if build.combination.has_managed_toolchain]
-    for name, some in jobs_for(builds, sharded=not untrusted).items():
-        print(f"{name}={json.dumps([job.model_dump(exclude_defaults=True) for job in some])}")
+    wheel_store = None if untrusted else open_store(store)
+    recipes = choosing.recipes(names, untrusted=untrusted)
+    planned = choosing.planned(recipes, Selection(), wheel_store, changed_since)
+    rounds = jobs_for(builds_for_runners(planned), sharded=not untrusted)
+    for round_name, round_jobs in rounds.items():
+        matrix = [job.model_dump(exclude_defaults=True) for job in round_jobs]
+        print(f"{round_name}={json.dumps(matrix)}")
 
 
 @ci.command()
 def run(
-    job: Annotated[str, o.option("job", "One of the jobs that `ci jobs` printed.", "JSON")],
-    names: o.Recipes = None,
-    untrusted: o.Untrusted = False,
-    store: o.StoreLocation = None,
-    as_json: o.Json = False,
+    job: Annotated[str, options.option("job", "One of the jobs that `ci jobs` printed.", "JSON")],
+    names: options.Recipes = None,
+    untrusted: options.Untrusted = False,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
     signing_key: SigningKey = None,
 ) -> None:
-    """Do one job: a shard for the shared cache, or some wheels."""
-    from dataclasses import replace
-
+    """Run one job: compile a share of the files into the cache, or build wheels."""
     from farm import planning
     from farm.ci.jobs import CiJob, compile_shard
     from farm.cli import choosing, progress, running
 
-    wanted = CiJob.parse(job)
-    builds = wanted.builds(choosing.recipes(names, untrusted=untrusted))
-    opened, settings = running.destination(store, None, True, True, untrusted)
-    if wanted.shard is not None:
-        with progress.display(wanted.name) as shown:
-            files = compile_shard(
-                wanted, builds[0], replace(settings, on_step=shown.on_step, on_progress=shown.on_progress)
-            )
-        return result(f"Files of this shard in the cache: {len(files)}.", {"files": files}, as_json=as_json)
-    planned = planning.standings(builds, opened)
-    outcomes = running.build_all(planned, opened, settings)
-    statuses("builds", [outcome.row for outcome in outcomes], as_json=as_json)
-    raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
+    ci_job = CiJob.parse(job)
+    builds = ci_job.builds(choosing.recipes(names, untrusted=untrusted))
+    wheel_store, settings = running.destination(
+        store, jobs=None, use_cache=True, shared_cache=True, untrusted=untrusted
+    )
+    if ci_job.shard is not None:
+        with progress.display(ci_job.name) as display:
+            files = compile_shard(ci_job, builds[0], display.attached_to(settings))
+        result(f"Files of this shard in the cache: {len(files)}.", {"files": files}, as_json=as_json)
+        return
+    outcomes = running.build_all(planning.standings(builds, wheel_store), wheel_store, settings)
+    running.print_outcomes_and_exit(outcomes, as_json=as_json)
 
 
 @ci.command()
 def news(
-    names: o.Recipes = None,
-    torch: Annotated[bool, o.option("new-torch", "Also look for releases of torch.")] = False,
-    write: Annotated[bool, o.option("write", "Add the rows to the facts and the recipes.")] = False,
-    as_json: o.Json = False,
+    names: options.Recipes = None,
+    torch: Annotated[bool, options.option("new-torch", "Also look for new releases of PyTorch.")] = False,
+    write: Annotated[
+        bool, options.option("write", "Add what is new to the recipes and to facts.toml.")
+    ] = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Look for releases of the recipes' packages. Prints Markdown."""
+    """Look for new releases of the recipes' packages, and list them as Markdown."""
     from farm.catalog.stacks import find_stack
     from farm.ci.releases import new_releases
-    from farm.ci.summary import as_text
+    from farm.ci.summary import news_summary
     from farm.ci.torches import new_torches
     from farm.cli import choosing
 
     if any("==" in name or find_stack(name) for name in names or ()):
-        raise BadInput("Name whole recipes here: no stack, and no ==VERSION.")
+        raise BadInput("`ci news` looks at whole recipes. Name them without ==VERSION, and name no stack.")
     found = list(new_torches()) if torch else []
-    found += [each for recipe in choosing.recipes(names) for each in new_releases(recipe)]
-    for each in found if write else ():
-        each.write()
-    lines = [line for each in found for line in (f"### {each.title}", "", *as_text(["\n".join(each.notes)]))]
+    for recipe in choosing.recipes(names):
+        found += new_releases(recipe)
+    if write:
+        for item in found:
+            item.write()
     rows = [
-        {"title": each.title, "notes": each.notes, "file": each.file and str(each.file)} for each in found
+        {"title": item.title, "notes": item.notes, "file": item.file and str(item.file)} for item in found
     ]
-    result("\n".join(lines).strip() or "Nothing is new.", {"news": rows}, as_json=as_json)
+    result(news_summary(found), {"news": rows}, as_json=as_json)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
+from farm.cli import variables
 from farm.cli.keys import PublicKey
 from farm.cli.options import option
 from farm.cli.output import result, say
@@ -30,7 +31,13 @@ IndexUrl = Annotated[
     option("index", "The address of a wheelfarm index, such as https://example.org/wheels.", "URL"),
 ]
 Python = Annotated[
-    str | None, option("python", "An interpreter or an environment's folder. Default: the active one.", "EXE")
+    str | None,
+    option(
+        "python",
+        "An interpreter or an environment's folder. Default: the active one.",
+        "EXE",
+        callback=variables.python_to_examine,
+    ),
 ]
 Facts = Annotated[
     Path | None, option("facts", "Work for another machine: the output of `doctor --json` there.", "FILE")
@@ -85,6 +92,7 @@ def install(
             "toolchain",
             "Compilers for --build: managed (downloaded; the default where possible) or host.",
             case_sensitive=False,
+            callback=variables.toolchain_to_install_with,
         ),
     ] = None,
     jobs: o.Jobs = None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli import options as o
+from farm.cli import options, variables
 from farm.cli.keys import SigningKey
 from farm.cli.output import result, say, statuses
 from farm.errors import BadInput, FarmError
@@ -13,174 +13,232 @@ from farm.errors import BadInput, FarmError
 if TYPE_CHECKING:
     from temporalio.client import Client
 
+    from farm.combos import Archs
+
 commands = typer.Typer()
 
 Temporal = Annotated[
     str | None,
-    o.option("temporal", "Temporal's address. Default: TEMPORAL_ADDRESS, or this machine.", "HOST:PORT"),
+    options.option(
+        "temporal",
+        "The Temporal server that holds the farm's queue. Default: TEMPORAL_ADDRESS, or 127.0.0.1:7233.",
+        "HOST:PORT",
+    ),
 ]
 _ROWS_SHOWN = 30
+_REASON_LINES_SHOWN = 6
 
 
 @commands.command()
 def submit(
-    names: o.Recipes = None,
-    cuda: o.Cuda = None,
-    torch: o.Torch = None,
-    python: o.Python = None,
-    arch: o.Arch = None,
-    trim: o.Trim = None,
-    changed_since: o.ChangedSince = None,
-    stand_in: o.StandIn = False,
-    wait: Annotated[bool, o.option("wait", "Wait until each wheel is published or has failed.")] = False,
-    patience: Annotated[
-        int, o.option("patience", "Seconds of silence after which a worker counts as dead.", "N", min=5)
+    names: options.Recipes = None,
+    cuda: options.Cuda = None,
+    torch: options.Torch = None,
+    python: options.Python = None,
+    arch: options.Arch = None,
+    trim: options.Trim = None,
+    changed_since: options.ChangedSince = None,
+    stand_in: options.StandIn = False,
+    wait: Annotated[
+        bool, options.option("wait", "Wait until each wheel is published or has failed.")
+    ] = False,
+    heartbeat_timeout: Annotated[
+        int,
+        options.option(
+            "heartbeat-timeout",
+            "Give a task to another worker when its own has been silent for this long.",
+            "SECONDS",
+            former_name="patience",
+            min=5,
+        ),
     ] = 60,
     temporal: Temporal = None,
-    store: o.StoreLocation = None,
-    as_json: o.Json = False,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Give the farm the wheels that the store lacks, and the GPU checks that have not run."""
+    """Queue builds for a farm's workers.
+
+    It queues the wheels that the store lacks, and the GPU checks that have not run.
+    """
     from farm.cli import choosing
     from farm.cluster import queue, submission
     from farm.store import open_store
 
     if not names and not changed_since:
         raise BadInput("Name the recipes to build, or give --changed-since. `wheelfarm plan` shows the cost.")
-    recipes, opened = choosing.recipes(names), open_store(store)
+    recipes = choosing.recipes(names)
+    wheel_store = open_store(store)
+    # Workers have only the managed toolchain, and so there is no --rocm, --toolchain or --image.
     selection = choosing.selection(
-        cuda, None, torch, python, arch, trim, o.Kind.managed, recipes, None, stand_in
+        cuda, None, torch, python, arch, trim, options.Kind.managed, recipes, None, stand_in
     )
-    planned = choosing.planned(recipes, selection, opened, changed_since)
+    planned = choosing.planned(recipes, selection, wheel_store, changed_since)
 
-    async def hand_in(client: "Client") -> list[dict[str, str]]:
-        rows = await submission.submit(client, opened, planned, patience)
+    async def submit_and_wait(client: "Client") -> list[dict[str, str]]:
+        rows = await submission.submit(client, wheel_store, planned, heartbeat_timeout)
         return await submission.wait_for(client, rows, say) if wait else rows
 
-    rows = queue.with_client(temporal, hand_in)
-    not_queued = [row for row in rows if row["status"] in ("stale", "yanked", "skipped")]
+    rows = queue.with_client(temporal, submit_and_wait)
+    not_queued = [row for row in rows if row["status"] in submission.NOT_QUEUED]
     for reason in dict.fromkeys(row["reason"] for row in not_queued):
         say(reason)
     statuses("builds", rows, as_json=as_json)
-    if any(row["status"] in ("failed", "stale", "yanked") for row in rows):
+    if any(row["status"] in submission.UNSUCCESSFUL for row in rows):
         raise typer.Exit(FarmError.exit_status)
 
 
 @commands.command()
 def worker(
     name: Annotated[
-        str | None, o.option("name", "Default: the host's name and the process id.", "NAME")
+        str | None,
+        options.option(
+            "name", "The worker's name in `status`. Default: the host's name and the process id.", "NAME"
+        ),
     ] = None,
-    jobs: o.Jobs = None,
-    no_compile: Annotated[bool, o.option("no-compile", "Take only GPU checks.")] = False,
+    jobs: options.Jobs = None,
+    no_compile: Annotated[
+        bool, options.option("no-compile", "Compile nothing, and only run GPU checks.")
+    ] = False,
     gpus: Annotated[
-        str | None, o.option("gpus", "The GPUs to offer, or none. Default: the machine's.", "GPU")
+        str | None,
+        options.option(
+            "gpus",
+            "The GPUs on which to run checks, such as sm90 or H100, or none. Default: this machine's.",
+            "GPU",
+        ),
     ] = None,
-    least_disk: Annotated[float, o.option("least-disk", "Take no tasks with less free.", "GB", min=0)] = 2,
+    least_disk: Annotated[
+        float, options.option("least-disk", "Pause while less disk space than this is free.", "GB", min=0)
+    ] = 2,
     temporal: Temporal = None,
-    store: o.StoreLocation = None,
+    store: options.StoreLocation = None,
     signing_key: SigningKey = None,
 ) -> None:
-    """Compile, prove and publish for a farm, until stopped."""
+    """Run a farm's worker, which builds what is queued until it is stopped."""
     import logging
 
     from farm.cluster import queue
     from farm.cluster.worker import FarmWorker, WorkerSettings
-    from farm.combos import parse_archs
     from farm.store import open_store
 
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it would repeat each failure
-    offered = (
-        None if not gpus else () if gpus.strip().lower() == "none" else parse_archs(gpus.replace(",", "+"))
+    settings = WorkerSettings(
+        name, jobs, compiles=not no_compile, gpus=_parse_gpus(gpus), least_disk_gb=least_disk, on_message=say
     )
-    settings, opened = WorkerSettings(name, jobs, not no_compile, offered, least_disk, say), open_store(store)
-    queue.with_client(temporal, lambda client: FarmWorker(client, opened, settings).run())
+    wheel_store = open_store(store)
+    queue.with_client(temporal, lambda client: FarmWorker(client, wheel_store, settings).run())
+
+
+def _parse_gpus(text: str | None) -> "Archs | None":
+    """None stands for the machine's own."""
+    from farm.combos import parse_archs
+
+    if not text:
+        return None
+    if text.strip().lower() == "none":
+        return ()
+    return parse_archs(text.replace(",", "+"))
 
 
 @commands.command()
 def status(
-    log: Annotated[str | None, o.option("log", "Print the log of this wheel's last failure.", "FILE")] = None,
+    log: Annotated[
+        str | None,
+        options.option("log", "Print the log of the last failure of the wheel with this file name.", "FILE"),
+    ] = None,
     temporal: Temporal = None,
-    store: o.StoreLocation = None,
-    as_json: o.Json = False,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Show the farm's queue, its progress, its workers and what has failed."""
+    """Show a farm's workers, its queue and its failed builds."""
     from farm.cli.store import existing_store
     from farm.cluster import queue
     from farm.store import board
     from farm.store.record import now
 
-    opened = existing_store(store)
+    wheel_store = existing_store(store)
     if log:
-        text = opened.last_failures_log(log.strip())
-        return result(text, {"log": text}, as_json=as_json)
-    waiting = board.Queue(time=now(), waiting=tuple(queue.with_client(temporal, queue.waiting)))
-    seen = board.overview(waiting, board.workers(opened.objects), opened.ledger().projects)
-    return result("\n".join(_status_lines(seen)), seen, as_json=as_json)
+        text = wheel_store.last_failures_log(log.strip())
+        result(text, {"log": text}, as_json=as_json)
+        return
+    # From Temporal, since the copy in the store is some seconds old.
+    entries = queue.with_client(temporal, queue.waiting)
+    report = board.QueueReport(time=now(), waiting=tuple(entries))
+    overview = board.overview(report, board.workers(wheel_store.objects), wheel_store.ledger().projects)
+    lines = [
+        *_worker_lines(overview["workers"]),
+        *_queue_lines(overview["builds"]),
+        *_failure_lines(overview["failures"]),
+    ]
+    result("\n".join(lines), overview, as_json=as_json)
 
 
-def _status_lines(seen: dict[str, Any]) -> list[str]:
-    lines = [f"Workers: {len(seen['workers'])}"]
-    for each in seen["workers"]:
-        state = f"paused: {each['paused']}" if each["paused"] else f"tasks {len(each['work'])}"
-        lines.append(
-            f"  {each['name']}: slots {each['slots']}, GPUs {', '.join(each['gpus']) or 'none'}, {state}"
-        )
-    lines.append(f"Queue: {len(seen['builds'])}")
-    for each in seen["builds"][:_ROWS_SHOWN]:
-        lines += [f"  {each['filename']}: {each['state']}", *(f"    {line}" for line in each["progress"])]
-    lines += ["  ... --json lists them all."] * (len(seen["builds"]) > _ROWS_SHOWN)
-    lines.append(f"Failures: {len(seen['failures'])}")
-    for each in seen["failures"][:_ROWS_SHOWN]:
-        lines += [
-            f"  {each['filename']} at {each['time']}",
-            *(f"    {line}" for line in each["reason"].splitlines()[:6]),
-        ]
-        lines += [f"    Its log: wheelfarm status --log {each['filename']}"] * bool(each["log"])
+def _worker_lines(reports: list[dict[str, Any]]) -> list[str]:
+    lines = [f"Workers: {len(reports)}"]
+    for report in reports:
+        gpus = ", ".join(report["gpus"]) or "none"
+        state = f"paused: {report['paused']}" if report["paused"] else f"tasks {len(report['work'])}"
+        lines.append(f"  {report['name']}: slots {report['slots']}, GPUs {gpus}, {state}")
+    return lines
+
+
+def _queue_lines(builds: list[dict[str, Any]]) -> list[str]:
+    lines = [f"Queue: {len(builds)}"]
+    for build in builds[:_ROWS_SHOWN]:
+        lines.append(f"  {build['filename']}: {build['state']}")
+        lines += [f"    {line}" for line in build["progress"]]
+    if len(builds) > _ROWS_SHOWN:
+        lines.append("  ... --json lists them all.")
+    return lines
+
+
+def _failure_lines(failures: list[dict[str, Any]]) -> list[str]:
+    lines = [f"Failures: {len(failures)}"]
+    for failure in failures[:_ROWS_SHOWN]:
+        lines.append(f"  {failure['filename']} at {failure['time']}")
+        lines += [f"    {line}" for line in failure["reason"].splitlines()[:_REASON_LINES_SHOWN]]
+        if failure["log"]:
+            lines.append(f"    Its log: wheelfarm status --log {failure['filename']}")
     return lines
 
 
 @commands.command()
 def cancel(
     names: Annotated[
-        list[str], typer.Argument(metavar="PACKAGE|FILE...", help="Patterns work too: '*' is all.")
+        list[str],
+        typer.Argument(
+            metavar="PACKAGE|FILE...",
+            help="Package names, wheels' file names, or patterns such as '*' for everything.",
+        ),
     ],
     temporal: Temporal = None,
-    as_json: o.Json = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Take builds out of the farm's queue and stop their compilers. What was compiled stays in the cache."""
-    from fnmatch import fnmatch
+    """Take builds out of a farm's queue, and stop those that are running.
 
-    from packaging.utils import canonicalize_name
-
+    What was compiled stays in the cache.
+    """
     from farm.cluster import queue
-    from farm.store.layout import project_of
 
-    def is_named(filename: str) -> bool:
-        return any(
-            fnmatch(filename, name.strip()) or project_of(filename) == canonicalize_name(name.strip())
-            for name in names
-        )
-
-    async def take_out(client: "Client") -> list[str]:
-        chosen = [entry for entry in await queue.waiting(client) if is_named(entry.filename)]
-        await queue.cancel(client, chosen)
-        return [entry.filename for entry in chosen]
-
-    if not (filenames := queue.with_client(temporal, take_out)):
+    filenames = queue.with_client(temporal, lambda client: queue.cancel_matching(client, names))
+    if not filenames:
         raise BadInput(f"Nothing in the queue matches {' '.join(names)}. `wheelfarm status` lists it.")
     statuses("builds", [{"filename": name, "status": "cancelled"} for name in filenames], as_json=as_json)
 
 
 @commands.command()
 def farm(
-    workers: Annotated[int, o.option("workers", "How many to start.", "N", min=0, max=64)] = 1,
+    workers: Annotated[int, options.option("workers", "How many workers to start.", "N", min=0, max=64)] = 1,
     folder: Annotated[
         Path | None,
-        o.option("folder", "For its queue, store and logs. Default: $XDG_DATA_HOME/wheelfarm/farm.", "DIR"),
+        options.option(
+            "folder",
+            "Where the farm keeps its queue, store and logs. Default: $XDG_DATA_HOME/wheelfarm/farm.",
+            "DIR",
+        ),
     ] = None,
-    port: o.Port = 8000,
-    as_json: o.Json = False,
+    port: options.Port = 8000,
+    as_json: options.Json = False,
     signing_key: SigningKey = None,
 ) -> None:
     """Run a whole farm on this machine: Temporal, MinIO, workers and the index."""
@@ -194,17 +252,19 @@ def farm(
 
     require_free_port("127.0.0.1", port)
     say("Starting Temporal and MinIO, from conda-forge.")
-    with suppress(KeyboardInterrupt), local_farm(folder or default_store().with_name("farm")) as running:
+    folder = folder or default_store().with_name("farm")
+    with suppress(KeyboardInterrupt), local_farm(folder) as running:
         for number in range(workers):
             running.add_worker(f"worker-{number + 1}")
-        url, file = running.add_index(port), running.folder / "env"
+        url = running.add_index(port)
+        if running.environment.get(variables.TOKEN):  # the index has said so only in its log
+            say(f"The index is private: clients need the token from {variables.TOKEN}.")
         lines = [
             f"The farm runs until Ctrl-C. Its builds are at {url}builds/ and its logs in {running.folder}.",
             "In another shell:",
-            f"    . {shlex.quote(str(file))}",
+            f"    . {shlex.quote(str(running.env_file))}",
             "    wheelfarm submit xentropy-cuda-lib --cuda 13.0 --torch 2.11 --python 3.12 --arch sm90",
         ]
-        result(
-            "\n".join(lines), {"url": url, "env": str(file), "variables": running.variables}, as_json=as_json
-        )
+        data = {"url": url, "env": str(running.env_file), "variables": running.variables}
+        result("\n".join(lines), data, as_json=as_json)
         threading.Event().wait()

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Url = Annotated[str | None, option("url", "The index's address as users see it, with any prefix.", "URL")]
+Url = Annotated[
+    str | None,
+    option("url", "The address at which users reach the index, such as https://example.org/wheels.", "URL"),
+]
 OwnRecipes = Annotated[
-    list[str] | None, option("recipe", "A recipe of your own to show beside the catalogue's.", "FOLDER")
+    list[str] | None,
+    option("recipe", "Also show this recipe of your own on the index's pages. Repeat it for more.", "FOLDER"),
 ]
 
 
@@ -28,30 +32,43 @@ def serve(
     port: options.Port = 8000,
     url: Url = None,
     token: Annotated[
-        str | None, option("token", "Require this password, by HTTP basic auth.", "TOKEN")
+        str | None,
+        option("token", "Make the index private: clients must give this token as their password.", "TOKEN"),
     ] = None,
-    stream: Annotated[bool, option("stream", "Relay downloads from S3 instead of redirecting.")] = False,
+    stream: Annotated[
+        bool,
+        option("stream", "Pass wheels from S3 through the index, for users who cannot reach the bucket."),
+    ] = False,
     recipe: OwnRecipes = None,
     as_json: options.Json = False,
 ) -> None:
-    """Serve the store to pip, uv, Poetry, PDM and browsers."""
+    """Serve the store as a package index for pip, uv, Poetry, PDM and browsers."""
     import index_server
     from farm.store import open_store
     from index_server.app import ServerSettings
 
-    settings, opened = ServerSettings(url, token, redirect=not stream), open_store(store)
-    if not opened.exists():
-        say(f"There is no store at {opened.location} yet. Wheels are listed as they are published there.")
+    settings = ServerSettings(url, token, redirect=not stream)
+    wheel_store = open_store(store)
+    if settings.token:  # the variable may have been exported for `install`
+        say("This index is private: clients need the token from --token or WHEELFARM_TOKEN.")
+    if not wheel_store.exists():
+        say(
+            f"There is no store at {wheel_store.location} yet. Wheels are listed as they are published there."
+        )
 
-    def ready(root: str) -> None:
-        result(f"Serving {opened.location} at {root}/", {"url": root}, as_json=as_json)
+    def print_address(root: str) -> None:
+        result(f"Serving {wheel_store.location} at {root}/", {"url": root}, as_json=as_json)
 
-    index_server.serve(opened, host, port, ready=ready, settings=settings, recipes=_recipes(recipe))
+    index_server.serve(
+        wheel_store, host, port, ready=print_address, settings=settings, recipes=_recipes(recipe)
+    )
 
 
 @commands.command()
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier export.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier export to update.")
+    ],
     store: options.StoreLocation = None,
     url: Url = None,
     recipe: OwnRecipes = None,
@@ -64,7 +81,7 @@ def export(
     result(f"Exported {count} wheels to {folder}.", {"folder": str(folder), "wheels": count}, as_json=as_json)
 
 
-def _recipes(own: list[str] | None) -> "list[Recipe]":
+def _recipes(own_folders: list[str] | None) -> "list[Recipe]":
     from farm.catalog import catalogue, find_recipe
 
-    return [*catalogue(), *map(find_recipe, own or [])]
+    return [*catalogue(), *map(find_recipe, own_folders or [])]

@@ -19,10 +19,17 @@ def _use_signing_key(file: Path | None) -> Path | None:
 SigningKey = Annotated[
     Path | None,
     option(
-        "signing-key", "Sign each wheel's provenance with this private key.", "PEM", callback=_use_signing_key
+        "signing-key",
+        "Sign each wheel's record of how it was built with the private key in this PEM file.",
+        "FILE",
+        callback=_use_signing_key,
     ),
 ]
 PublicKey = Annotated[
     list[Path] | None,
-    option("public-key", "Refuse a wheel that this key has not signed. Repeat it to allow several.", "PEM"),
+    option(
+        "public-key",
+        "Refuse a wheel that the key in this PEM file has not signed. Repeat it to allow several keys.",
+        "FILE",
+    ),
 ]

@@ -12,22 +12,31 @@ if TYPE_CHECKING:
 
 
 def say(text: str) -> None:
+    """Progress and notes, which stay out of the way of a program that reads the result."""
     print(text, file=sys.stderr, flush=True)
 
 
 def result(text: str, data: object, *, as_json: bool) -> None:
-    print(json.dumps(data, indent=2 if sys.stdout.isatty() else None) if as_json else text, flush=True)
+    if as_json:
+        # A program gets one line, so that it can read the result of a command that goes on running.
+        text = json.dumps(data, indent=2 if sys.stdout.isatty() else None)
+    print(text, flush=True)
 
 
 def statuses(key: str, rows: Sequence[Mapping[str, object]], *, as_json: bool) -> None:
     """A line for each wheel, with what became of it."""
-    result("\n".join(f"{row['status']:8} {row['filename']}" for row in rows), {key: rows}, as_json=as_json)
+    lines = [f"{row['status']:8} {row['filename']}" for row in rows]
+    result("\n".join(lines), {key: rows}, as_json=as_json)
 
 
 def findings(proof: "Proof", about: Mapping[str, object], *, as_json: bool) -> None:
     """A line for each of the gate's checks. A failed one fails the command."""
-    lines = [f"{'ok' if f.passed else 'FAILED':6} {f.check}: {f.detail}" for f in proof.findings]
-    result("\n".join(lines), {**about, "passed": not proof.failures, **proof.model_dump()}, as_json=as_json)
+    lines = []
+    for check in proof.findings:
+        verdict = "ok" if check.passed else "FAILED"
+        lines.append(f"{verdict:6} {check.check}: {check.detail}")
+    data = {**about, "passed": not proof.failures, **proof.model_dump()}
+    result("\n".join(lines), data, as_json=as_json)
     if proof.failures:
         sys.exit(FarmError.exit_status)
 

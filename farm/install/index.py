@@ -21,6 +21,7 @@ from farm.doctor.versions import parse_requirements
 from farm.errors import FarmError
 from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit
 from farm.install.connection import IndexAddress, index_session
+from farm.install.token import send_token_when_asked
 from farm.system import signing
 
 MAX_ANSWER_BYTES = MAX_PAGE_BYTES
@@ -112,6 +113,7 @@ class Index:
         address = IndexAddress.parse(url)
         self.root = address.root
         self._session = index_session(address)
+        send_token_when_asked(self._session, self.root, TOKEN_VARIABLE)
         self._wheels_by_package: dict[str, list[Candidate]] = {}
 
     @property
@@ -246,7 +248,7 @@ class Index:
             return FarmError(f"{answered} Try again later.")
         if self.needs_token:
             return FarmError(f"{answered} The token is wrong.")
-        return FarmError(f"{answered} Give its token, as in https://token:TOKEN@host.")
+        return FarmError(f"{answered} Give its token, as in https://token:TOKEN@host, or in {TOKEN_VARIABLE}.")
 
 
 def _first_error(invalid: ValidationError) -> str:

@@ -87,7 +87,7 @@ def test_a_ref_that_is_no_commit_is_bad_input(recipe, ref):
 
 def test_a_recipe_outside_git_is_bad_input(tmp_path):
     refused = wheelfarm("plan", copy_plain(tmp_path), "--changed-since", "main", status=2)
-    assert "git does not follow" in refused.stderr
+    assert "git does not track" in refused.stderr
 
 
 def test_runners_share_the_shards_and_the_last_job_only_links(recipe, tmp_path):

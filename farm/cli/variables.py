@@ -1,0 +1,117 @@
+"""How commands read the `WHEELFARM_*` variables that they share.
+
+A flag is typed for one command, which refuses a value that it cannot use. A variable is exported for all of
+them, so each takes from it what it can use. These are callbacks of the options, and leave flags as they are.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from farm.cli.output import say
+from farm.errors import BadInput
+
+if TYPE_CHECKING:
+    from farm.combos import Minor
+
+PYTHON = "WHEELFARM_PYTHON"
+"""The Python to work for: one or more versions, an interpreter, or an environment's folder."""
+TOKEN = "WHEELFARM_TOKEN"
+"""The token of a private index: `serve` asks for it, and `install` and `doctor` give it."""
+
+
+def is_from_variable(context: typer.Context, parameter: str) -> bool:
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "ENVIRONMENT"
+
+
+def pythons_to_build_for(context: typer.Context, words: list[str] | None) -> list[str] | None:
+    """For `build` and the other commands that take versions. An interpreter stands for its version."""
+    if not words or not is_from_variable(context, "python"):
+        return words
+    text = os.environ[PYTHON]  # `words` is split at spaces, which a path may have
+    if _versions_in(text):
+        return words
+    interpreter = _interpreter(text)
+    if context.params.get("toolchain") == "host":
+        return [str(interpreter)]
+    return [str(_version_of(interpreter))]
+
+
+def python_to_examine(context: typer.Context, text: str | None) -> str | None:
+    """For `install` and `doctor`, which take one interpreter. None stands for the active one."""
+    if not text or not is_from_variable(context, "python"):
+        return text
+    for flag in ("facts", "log"):
+        if context.params.get(flag):
+            say(f"{PYTHON} is ignored, since --{flag} is given.")
+            return None
+    versions = _versions_in(text)
+    if not versions:
+        return str(_interpreter(text))
+    interpreter = _interpreter_for(versions, text)
+    return str(interpreter) if interpreter else None
+
+
+def toolchain_to_install_with(context: typer.Context, toolchain: Any) -> Any:
+    """For `install`. None stands for its default, which is the managed toolchain where there is one."""
+    if not is_from_variable(context, "toolchain") or toolchain == "host":
+        return toolchain
+    if toolchain == "container" and context.params.get("build"):
+        say("WHEELFARM_TOOLCHAIN=container is ignored, since `install --build` cannot use a container.")
+    return None
+
+
+def _versions_in(text: str) -> "list[Minor]":
+    """Empty unless the text consists of versions."""
+    from farm.combos import parse_python
+
+    try:
+        return [parse_python(word) for word in re.findall(r"[^,;\s]+", text)]
+    except BadInput:
+        return []
+
+
+def _interpreter(text: str) -> Path:
+    from farm.system.probe import find_python
+
+    try:
+        return find_python(text)
+    except BadInput:
+        raise BadInput(
+            f"{PYTHON} is {text!r}, which is not a Python. Set it to versions such as 3.11,3.12, "
+            "to an interpreter's path or to an environment's folder, or unset it."
+        ) from None
+
+
+def _version_of(interpreter: Path) -> "Minor":
+    from farm.combos import Minor
+    from farm.system.probe import survey
+
+    return Minor.of(survey(interpreter).machine.python)
+
+
+def _interpreter_for(versions: "Sequence[Minor]", text: str) -> Path | None:
+    """The active Python (None) if it has one of the versions. Any other choice is printed."""
+    from farm.system.probe import active_python, find_python
+
+    active = active_python()
+    active_version = _version_of(active)
+    if active_version in versions:
+        return None
+    # Several versions are a matrix to build, and name no one interpreter.
+    if len(versions) == 1:
+        # As it was written first, since `python3.12` is also a program's name.
+        for name in (text, str(versions[0])):
+            try:
+                interpreter = find_python(name)
+            except BadInput:
+                continue
+            say(f"{PYTHON} is {text}, so {interpreter} is used in place of the active Python.")
+            return interpreter
+    say(f"{PYTHON}={text} names no one Python on this machine, so the active one is used: {active}.")
+    return None

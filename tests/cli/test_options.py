@@ -1,0 +1,161 @@
+"""`--version`, former names of options, and the variables that several commands share."""
+
+import json
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+import typer
+
+import farm
+from farm.cli import app
+from tests.client.conftest import cli, facts, program, serve, venv
+from tests.client.helpers import wheel
+from tests.support import PLAIN
+
+__all__ = ["cli", "facts", "program", "serve", "venv"]
+
+VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def parsed(command, *arguments):
+    """The values that a command would be called with."""
+    return typer.main.get_command(app).commands[command].make_context(command, list(arguments)).params
+
+
+def test_version_prints_the_packages_version(cli):
+    ran = cli("--version")
+    assert (ran.status, ran.out) == (0, f"wheelfarm {farm.__version__}\n")
+
+
+@pytest.mark.parametrize("name", ["heartbeat-timeout", "patience"])
+def test_the_heartbeat_timeout_is_read_under_both_names(name, monkeypatch):
+    assert parsed("submit", f"--{name}=7")["heartbeat_timeout"] == 7
+    monkeypatch.setenv(f"WHEELFARM_{name.upper().replace('-', '_')}", "9")
+    assert parsed("submit")["heartbeat_timeout"] == 9
+
+
+def planned_pythons(cli, *options):
+    ran = cli("plan", PLAIN, "--json", *options)
+    assert ran.status == 0, ran.err
+    return [row["filename"].split("-")[-2] for row in ran.json["builds"]]
+
+
+@pytest.mark.parametrize("versions", ["3.10,3.12", "3.10 3.12", "cp310; python3.12"])
+def test_versions_in_the_python_variable_are_planned(cli, monkeypatch, versions):
+    monkeypatch.setenv("WHEELFARM_PYTHON", versions)
+    assert planned_pythons(cli) == ["cp310", "cp312"]
+    assert planned_pythons(cli, "--python", "3.11") == ["cp311"]
+
+
+def test_an_environment_in_the_python_variable_stands_for_its_version(cli, venv, tmp_path, monkeypatch):
+    (folder := tmp_path / "with a space").symlink_to(venv.python.parents[1])
+    for value in (folder, folder / "bin" / "python"):
+        monkeypatch.setenv("WHEELFARM_PYTHON", str(value))
+        assert planned_pythons(cli) == [f"cp{VERSION.replace('.', '')}"]
+        assert list(parsed("submit")["python"]) == [VERSION]
+        assert parsed("install", "x")["python"] == str(folder / "bin" / "python")
+
+
+def test_with_the_host_toolchain_the_python_variable_names_the_interpreter(venv, monkeypatch):
+    monkeypatch.setenv("WHEELFARM_PYTHON", str(venv.python.parents[1]))
+    assert list(parsed("build", "x", "--toolchain=host")["python"]) == [str(venv.python)]
+    monkeypatch.setenv("WHEELFARM_TOOLCHAIN", "HOST")
+    assert list(parsed("build", "x")["python"]) == [str(venv.python)]
+    assert list(parsed("submit")["python"]) == [VERSION]
+
+
+@pytest.mark.parametrize(
+    ("versions", "is_noted"), [(VERSION, False), (f"3.8,{VERSION}", False), ("3.8,3.9", True), ("3.99", True)]
+)
+def test_versions_exported_for_build_leave_install_with_the_active_python(
+    venv, monkeypatch, capsys, versions, is_noted
+):
+    monkeypatch.setenv("VIRTUAL_ENV", str(venv.python.parents[1]))
+    monkeypatch.setenv("WHEELFARM_PYTHON", versions)
+    assert parsed("install", "x")["python"] is None
+    assert (str(venv.python) in capsys.readouterr().err) == is_noted
+
+
+def test_one_version_still_chooses_that_python_and_says_so(program, monkeypatch, capsys):
+    program("python3.8", "exit 0")
+    monkeypatch.setenv("WHEELFARM_PYTHON", "3.8")
+    assert Path(parsed("doctor")["python"]).name == "python3.8"
+    assert "WHEELFARM_PYTHON is 3.8, so " in capsys.readouterr().err
+
+
+def test_a_python_variable_that_is_neither_is_named(cli, monkeypatch):
+    monkeypatch.setenv("WHEELFARM_PYTHON", "/no/such/python")
+    for ran in (cli("plan", PLAIN), cli("doctor")):
+        assert (ran.status, "WHEELFARM_PYTHON is '/no/such/python'" in ran.err) == (2, True)
+
+
+@pytest.fixture
+def dry_run(cli, facts):
+    return lambda index, *options: cli(
+        "install", "flash-attn", "--index", index, "--facts", facts(), "--dry-run", "--json", *options
+    )
+
+
+def test_what_is_exported_for_build_does_not_break_install_or_doctor(
+    cli, dry_run, serve, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("WHEELFARM_PYTHON", "3.10,3.12")
+    monkeypatch.setenv("WHEELFARM_TOOLCHAIN", "container")
+    index = serve(wheel())
+    assert dry_run(index).filenames == [wheel()]
+    (tmp_path / "log").write_text("All is well.\n")
+    assert cli("doctor", "--log", tmp_path / "log").status == 0
+    # As flags, they are meant for this command, and are still refused.
+    assert dry_run(index, "--python", "3.12").status == 2
+    assert dry_run(index, "--toolchain", "container").status == 2
+
+
+@pytest.mark.parametrize(("exported", "used"), [("host", "host"), ("managed", None), ("container", None)])
+def test_install_takes_from_the_toolchain_variable_what_it_can_use(monkeypatch, capsys, exported, used):
+    monkeypatch.setenv("WHEELFARM_TOOLCHAIN", exported)
+    assert parsed("install", "x", "--build")["toolchain"] == used
+    assert ("is ignored" in capsys.readouterr().err) == (exported == "container")
+
+
+def test_the_token_that_serve_asks_for_is_the_one_that_install_gives(dry_run, serve, monkeypatch):
+    monkeypatch.setenv("WHEELFARM_TOKEN", "sésame")
+    index = serve(wheel(), token=parsed("serve")["token"])
+    ran = dry_run(index)
+    assert ran.filenames == [wheel()]
+    assert "token:${WHEELFARM_TOKEN}@" in ran.json["command"]
+    assert "sésame" not in json.dumps(ran.json, ensure_ascii=False) + ran.err
+    assert "token is wrong" in dry_run(index.replace("//", "//token:other@")).err
+    monkeypatch.setenv("WHEELFARM_TOKEN", "other")
+    assert "token is wrong" in dry_run(index).err
+
+
+@contextmanager
+def answering(status, location=""):
+    """A server's address, and the `Authorization` header of each request that it got."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers["authorization"])
+            self.send_response(status)
+            self.send_header("location", location)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", seen
+        finally:
+            server.shutdown()
+
+
+def test_the_token_goes_only_to_the_named_index_and_only_if_it_asks(dry_run, serve, monkeypatch):
+    monkeypatch.setenv("WHEELFARM_TOKEN", "s3cret")
+    assert "WHEELFARM_TOKEN" not in dry_run(serve(wheel())).json["command"]
+    with answering(401) as (other, seen_by_other), answering(302, other + "/") as (index, seen_by_index):
+        assert dry_run(index).status == 1
+    assert (seen_by_index, seen_by_other) == ([None], [None])
