@@ -38,7 +38,7 @@ def build(
     as_json: options.Json = False,
     signing_key: SigningKey = None,
 ) -> None:
-    """Build the wheels that the store lacks, check them, and publish them there."""
+    """Build, check and publish the wheels that the store lacks."""
     from farm import planning
     from farm.cli import choosing, running
 
@@ -71,7 +71,7 @@ def up(
     as_json: options.Json = False,
     signing_key: SigningKey = None,
 ) -> None:
-    """Build wheels for this machine, serve them, and print the pip command.
+    """Build wheels for this machine, and serve them to pip.
 
     With no RECIPE, it takes the one in the catalogue that compiles fastest.
     """

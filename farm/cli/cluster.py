@@ -114,7 +114,7 @@ def worker(
     store: options.StoreLocation = None,
     signing_key: SigningKey = None,
 ) -> None:
-    """Run a farm's worker, which builds what is queued until it is stopped."""
+    """Run a worker, which builds what a farm has queued."""
     import logging
 
     from farm.cluster import queue
@@ -214,7 +214,7 @@ def cancel(
     temporal: Temporal = None,
     as_json: options.Json = False,
 ) -> None:
-    """Take builds out of a farm's queue, and stop those that are running.
+    """Cancel a farm's queued or running builds.
 
     What was compiled stays in the cache.
     """
@@ -241,7 +241,10 @@ def farm(
     as_json: options.Json = False,
     signing_key: SigningKey = None,
 ) -> None:
-    """Run a whole farm on this machine: Temporal, MinIO, workers and the index."""
+    """Run a whole farm on this machine.
+
+    It starts Temporal for the queue, MinIO for the store, workers and the index.
+    """
     import shlex
     import threading
     from contextlib import suppress

@@ -42,7 +42,7 @@ def serve(
     recipe: OwnRecipes = None,
     as_json: options.Json = False,
 ) -> None:
-    """Serve the store as a package index for pip, uv, Poetry, PDM and browsers."""
+    """Serve the store as a package index, for pip and for browsers."""
     import index_server
     from farm.store import open_store
     from index_server.app import ServerSettings
