@@ -2,53 +2,78 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from farm.catalog import Build, Host, Recipe, Selection, catalogue, expand
 from farm.combos import Combination, Machine, Minor
 from farm.combos.combination import AXES, completed
+from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.versions import free_threaded_obstacle
 from farm.errors import Refused
 
 
 def needs_own_toolchain(machine: Machine) -> bool:
-    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
+    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc.
+
+    Raises `Refused` if neither that nor the machine's own toolchain can build for it.
+    """
+    python = _python_to_build_for(machine)
     if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
         return True
-    c = Combination(machine.runtime, Minor.of(machine.torch), Minor.of(machine.python), machine.archs)
-    if not (c.torch_build and c.has_managed_toolchain):
+    combination = Combination(machine.runtime, Minor.of(machine.torch), python, machine.archs)
+    torch_build = combination.torch_build
+    if not (torch_build and combination.has_managed_toolchain):
         return True
-    return machine.machine != "x86_64" or Minor.of(machine.glibc) < c.torch_build.glibc
+    return machine.machine != DEFAULT_PROCESSOR or Minor.of(machine.glibc) < torch_build.glibc
+
+
+def _python_to_build_for(machine: Machine) -> Minor:
+    python = Minor.of(machine.python)
+    # A combination has only the version, so the wheel would be for the regular Python of that version.
+    if machine.free_threaded:
+        raise Refused(free_threaded_obstacle(python))
+    return python
 
 
 def on_host(selection: Selection, host: Host) -> Selection:
     """A host toolchain has one torch and Python, so those are the ones chosen."""
-    machine = host.machine
-    if host.runtime and host.runtime != machine.runtime:  # a recipe that does not link torch
-        python = selection.python or (Minor.of(machine.python),)
-        return replace(selection, runtime=selection.runtime or (host.runtime,), python=python, host=host)
-    return replace(_filled(selection, machine), host=host)
+    python = _python_to_build_for(host.machine)
+    selection = replace(selection, host=host, python=selection.python or (python,))
+    # Only a recipe that does not link torch may be compiled with another toolkit than torch's.
+    if host.runtime and host.runtime != host.machine.runtime:
+        return replace(selection, runtime=selection.runtime or (host.runtime,))
+    return _filled_from(host.machine, selection)
 
 
 def for_machine(selection: Selection, machine: Machine) -> Selection:
     """One value on every axis left open: the machine's own, or else the fallback combination's."""
-    chose_torch = bool(selection.runtime or selection.torch)
-    if machine.has_release_torch and not chose_torch:
-        selection = _filled(selection, machine)
-    selection = replace(selection, archs=selection.archs or ((machine.archs,) if machine.archs else ()))
-    fixed = {axis: getattr(selection, axis)[0] for axis in AXES if getattr(selection, axis)}
-    found = completed(fixed)
-    return replace(selection, **{axis: (getattr(found, axis),) for axis in AXES if axis not in fixed})  # type: ignore[arg-type]
+    # Whoever names a torch or a CUDA builds for another environment, whose Python is not known either.
+    is_for_installed_torch = not (selection.runtime or selection.torch)
+    if machine.has_release_torch and is_for_installed_torch:
+        selection = _filled_from(machine, selection)
+    selection = _with_gpus_of(machine, selection)
+
+    given = {axis: getattr(selection, axis)[0] for axis in AXES if getattr(selection, axis)}
+    combination = completed(given)
+    rest: dict[str, Any] = {axis: (getattr(combination, axis),) for axis in AXES if axis not in given}
+    return replace(selection, **rest)
 
 
-def _filled(selection: Selection, machine: Machine) -> Selection:
+def _filled_from(machine: Machine, selection: Selection) -> Selection:
     if not machine.torch or not machine.runtime:
         return selection
     return replace(
-        selection,
+        _with_gpus_of(machine, selection),
         runtime=selection.runtime or (machine.runtime,),
         torch=selection.torch or (Minor.of(machine.torch),),
-        python=selection.python or (Minor.of(machine.python),),
-        archs=selection.archs or ((machine.archs,) if machine.archs else ()),
+        python=selection.python or (_python_to_build_for(machine),),
     )
+
+
+def _with_gpus_of(machine: Machine, selection: Selection) -> Selection:
+    if selection.archs or not machine.archs:
+        return selection
+    return replace(selection, archs=(machine.archs,))
 
 
 def newest(builds: Sequence[Build]) -> list[Build]:
@@ -57,10 +82,12 @@ def newest(builds: Sequence[Build]) -> list[Build]:
     if not possible:
         raise Refused(builds[0].refusal)
     version = max(build.release.version for build in possible)
-    whole_last = sorted(possible, key=lambda build: not build.trim)
-    return list(
-        {build.combination: build for build in whole_last if build.release.version == version}.values()
-    )
+    by_combination = {}
+    # Whole wheels come last, so that each replaces a trimmed one for the same combination.
+    for build in sorted(possible, key=lambda build: not build.trim):
+        if build.release.version == version:
+            by_combination[build.combination] = build
+    return list(by_combination.values())
 
 
 def quickest(selection: Selection) -> Recipe:
@@ -68,7 +95,9 @@ def quickest(selection: Selection) -> Recipe:
 
     def effort(recipe: Recipe) -> tuple[bool, float]:
         builds = expand(recipe, selection)
+        is_refused = all(build.refusal for build in builds)
         seconds = sum(hint.count * hint.seconds for hint in builds[0].release.cost)
-        return all(build.refusal for build in builds), seconds or float("inf")
+        # A recipe without cost hints may take any time.
+        return is_refused, seconds or float("inf")
 
     return min(catalogue(), key=effort)

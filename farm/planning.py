@@ -1,75 +1,164 @@
 """Which builds are wanted, and where each stands in a store. Nothing is downloaded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 from farm.catalog import Build, Recipe, Selection, clashes, expand
+from farm.combos.status import BuildStatus, build_status
+from farm.combos.versions import free_threaded_obstacle
+from farm.combos.wheel_info import WheelInfo
 from farm.errors import Refused
-from farm.store import Record, Store
+from farm.store import Entry, Event, Project, Record, Store
 
-Status = Literal["built", "missing", "stale", "yanked", "refused"]
+_PLANNED_AS = {
+    BuildStatus.GPU_TESTED: BuildStatus.BUILT,
+    BuildStatus.HELD: BuildStatus.BUILT,
+    BuildStatus.FAILED: BuildStatus.MISSING,
+}
+"""A plan says what is left to build. For that, a held wheel is built, and a failed build is still missing."""
 
 
 @dataclass(frozen=True)
 class Planned:
     build: Build
-    status: Status
+    status: BuildStatus
+    """Built, missing, stale, yanked or refused."""
     reason: str
+    finer_status: BuildStatus | None = None
+    """Where more is known: GPU-tested or held if it is built, failed if it is missing."""
+
+    @property
+    def detail(self) -> BuildStatus:
+        return self.finer_status or self.status
 
 
 def plan(recipes: Sequence[Recipe], selection: Selection, store: Store | None) -> list[Planned]:
     """Without a store, whatever can be built is missing."""
-    builds = [build for recipe in recipes for build in expand(recipe, selection)]
+    builds = _expand_all(recipes, selection)
     # A clash in the matrix stands even when only one side of it is chosen.
-    whole = selection.of_any_combination
-    others = [] if selection == whole else [build for recipe in recipes for build in expand(recipe, whole)]
-    clashing = clashes([*builds, *others])
-    return standings(builds, store, clashing)
+    whole_matrix = selection.of_any_combination
+    others = [] if selection == whole_matrix else _expand_all(recipes, whole_matrix)
+    return standings(builds, store, clashes([*builds, *others]))
+
+
+def _expand_all(recipes: Sequence[Recipe], selection: Selection) -> list[Build]:
+    return [build for recipe in recipes for build in expand(recipe, selection)]
 
 
 def standings(
     builds: Sequence[Build], store: Store | None, clashing: Mapping[str, str] | None = None
 ) -> list[Planned]:
-    names = {build.recipe.name for build in builds}
-    records = {record.filename: record for name in names for record in (store.records(name) if store else ())}
-    entries = store.ledger().entries() if store and records else ()
-    yanks = {entry.filename: entry.yanked for entry in entries if entry.yanked}
+    """`clashing` has the refusal for each file name that several builds would share."""
+    clashing = clashing or {}
+    if not store or not builds:
+        return [standing(build, None, clashing.get(build.filename)) for build in builds]
+    records = {}
+    for name in {build.recipe.name for build in builds}:
+        records.update({record.filename: record for record in store.records(name)})
+    # A record never changes. Yanks, GPU checks and failures are events, which the ledger has applied.
+    projects = store.ledger().projects
     planned = []
     for build in builds:
-        # A wheel is of no use without its companions, so a yank of one of those counts too.
-        yanked = next(filter(None, map(yanks.get, build.filenames)), None)
-        clash = clashing.get(build.filename) if clashing else None
-        planned.append(standing(build, records.get(build.filename), clash, yanked))
+        project = projects.get(build.recipe.name, Project({}, {}))
+        planned.append(
+            standing(
+                build,
+                records.get(build.filename),
+                clashing.get(build.filename),
+                _yank_reason(build, projects),
+                entry=project.wheels.get(build.filename),
+                events=project.events.get(build.filename, ()),
+            )
+        )
     return planned
 
 
+def _yank_reason(build: Build, projects: Mapping[str, Project]) -> str | None:
+    """A wheel is of no use without its companions, so a yank of one of those counts too."""
+    for wheel in (build.wheel, *build.companions):
+        entry = projects[wheel.name].wheels.get(str(wheel)) if wheel.name in projects else None
+        if entry and entry.yanked:
+            return entry.yanked
+    return None
+
+
+def refusals(planned: Sequence[Planned]) -> list[str]:
+    """Each distinct reason for which a build is refused."""
+    return list(dict.fromkeys(item.reason for item in planned if item.status == BuildStatus.REFUSED))
+
+
 def require_no_refusals(planned: Sequence[Planned]) -> None:
-    if refusals := [item.reason for item in planned if item.status == "refused"]:
-        raise Refused("\n\n".join(dict.fromkeys(refusals)))
+    if reasons := refusals(planned):
+        raise Refused("\n\n".join(reasons))
 
 
 def standing(
-    build: Build, record: Record | None, clash: str | None = None, yanked: str | None = None
+    build: Build,
+    record: Record | None,
+    clash: str | None = None,
+    yanked: str | None = None,
+    *,
+    entry: Entry | None = None,
+    events: Sequence[Event] = (),
 ) -> Planned:
-    """`yanked` is the reason for which the wheel was withdrawn."""
-    if refusal := build.refusal or clash:
-        return Planned(build, "refused", refusal)
-    if not record:
-        untried = "" if build.is_proven else " It has never been built by the recipe's authors either."
-        needs = "" if build.host or build.combination.has_managed_toolchain else " It needs --toolchain host."
-        return Planned(build, "missing", f"It is not in the store.{untried}{needs}")
+    """`yanked` is the reason for a yank. `entry` and `events` are what the ledger has of the wheel."""
+    refusal = _free_threaded_refusal(build) or build.refusal or clash
+    failures = [event.reason for event in events if event.kind == "failure"]
+    wheel, changes = None, []
+    # A file with the name of a refused build came from another build, so it does not count.
+    if record and not refusal:
+        entry = entry or Entry.of(record)
+        wheel = replace(WheelInfo.listed(entry, held=entry.held), yanked=yanked)
+        changes = _changed_inputs(build, record)
+    status = build_status(
+        wheel, is_refused=bool(refusal), has_failed=bool(failures), has_changed=bool(changes)
+    )
+
     revision = build.release.revision + 1
     way_on = f"Files never change: set revision = {revision} in the release to publish a new one."
-    if yanked:
-        return Planned(build, "yanked", f"It was yanked: {yanked}\n{way_on}")
-    if origin := record.origin:
-        digests = {
-            "source": (origin.source_digest, build.source_digest),
-            "recipe": (origin.recipe_digest, build.recipe_digest),
-        }
-        if changed := [what for what, (then, now) in digests.items() if then != now]:
-            return Planned(
-                build, "stale", f"Its {' and '.join(changed)} changed after it was built. {way_on}"
-            )
-    return Planned(build, "built", "It is in the store.")
+    if refusal:
+        reason = refusal
+    elif status is BuildStatus.MISSING:
+        reason = _why_missing(build)
+    elif status is BuildStatus.FAILED:
+        # The rest is a compiler's output, which the failure's log holds.
+        first_line = failures[-1].partition("\n")[0]
+        reason = f"It is not in the store. Its last build failed: {first_line}"
+    elif status is BuildStatus.YANKED:
+        reason = f"It was yanked: {yanked}\n{way_on}"
+    elif status is BuildStatus.STALE:
+        reason = f"Its {' and '.join(changes)} changed after it was built. {way_on}"
+    elif status is BuildStatus.HELD:
+        reason = "It is in the store, and will be listed once it has passed its checks on a GPU."
+    else:
+        reason = "It is in the store."
+    if status in _PLANNED_AS:
+        return Planned(build, _PLANNED_AS[status], reason, status)
+    return Planned(build, status, reason)
+
+
+def _free_threaded_refusal(build: Build) -> str | None:
+    if build.host and build.host.machine.free_threaded:
+        return free_threaded_obstacle(build.combination.python)
+    return None
+
+
+def _why_missing(build: Build) -> str:
+    sentences = ["It is not in the store."]
+    if not build.is_proven:
+        sentences.append("It has never been built by the recipe's authors either.")
+    if not (build.host or build.combination.has_managed_toolchain):
+        sentences.append("It needs --toolchain host.")
+    return " ".join(sentences)
+
+
+def _changed_inputs(build: Build, record: Record) -> list[str]:
+    # A wheel that was built elsewhere has no origin, so nothing tells whether it is out of date.
+    if not record.origin:
+        return []
+    changed = []
+    if record.origin.source_digest != build.source_digest:
+        changed.append("source")
+    if record.origin.recipe_digest != build.recipe_digest:
+        changed.append("recipe")
+    return changed

@@ -2,100 +2,140 @@
 
 import json
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
-from farm.catalog import Build, Recipe, Selection, catalogue_names, expand
-from farm.combos import Combination, Tag, join_archs
+from farm.catalog import Build, catalogue_names
+from farm.combos import Combination, join_archs
+from farm.combos.fit import mismatches
+from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.status import BuildStatus
 from index_server.api import log_url, wheel_summary
 from index_server.choice import PickerChoice, picker_url, query_of
 from index_server.contents import IndexContents, ListedWheel, Package
-from index_server.fitting import best, fitting_wheels, with_companions
+from index_server.fitting import with_companions
 from index_server.snippets import snippets
+from index_server.standing import NEVER_BUILT, Standing, standing, wheel_of
+
+_WORDS = {
+    BuildStatus.GPU_TESTED: BuildStatus.BUILT.value,
+    BuildStatus.HELD: NEVER_BUILT,
+    BuildStatus.MISSING: NEVER_BUILT,
+}
+"""Where the API's `status` is not the status's own word. Its `detail` always is."""
+_KEYS_WITHOUT_A_WHEEL = ("wheel", "snippets", "log", "release", "nearest", "build_command", "recipe_row")
 
 
-def answer(library: IndexContents, choice: PickerChoice, root_url: str) -> dict[str, Any]:
-    asked = {"choice": choice.query, "channel": str(choice.channel)}
-    fitting = fitting_wheels(choice.package, choice.channel, choice.combination.python)
-    if not (wheel := best(fitting)) or wheel.entry.yanked:
-        return asked | {"wheel": None, "snippets": None} | _why_not(choice, wheel)
-    wheels = with_companions(library, wheel, choice.channel, choice.combination.python)
-    steps = snippets(root_url, choice.channel, wheels)
-    return asked | {
-        "status": "built",
-        "wheel": wheel_summary(wheel),
-        "snippets": {installer: [asdict(step) for step in each] for installer, each in steps.items()},
+def answer(contents: IndexContents, choice: PickerChoice, root_url: str) -> dict[str, Any]:
+    found = standing(choice.package, choice.combination, choice.processor)
+    common: dict[str, Any] = {
+        "choice": choice.query,
+        "channel": str(choice.channel),
+        "status": _WORDS.get(found.status, found.status.value),
+        "detail": found.status.value,
     }
+    if found.wheel and found.wheel.info.is_available:
+        return common | _how_to_install(contents, choice, found.wheel, root_url)
+    explanation = {"reason": _reason(choice, found), **_way_on(choice, found)}
+    return common | dict.fromkeys(_KEYS_WITHOUT_A_WHEEL) | explanation
 
 
-def _why_not(choice: PickerChoice, yanked: ListedWheel | None) -> dict[str, Any]:
+def _how_to_install(
+    contents: IndexContents, choice: PickerChoice, wheel: ListedWheel, root_url: str
+) -> dict[str, Any]:
+    wheels = with_companions(contents, wheel, choice.channel, choice.combination.python, choice.processor)
+    by_installer = {}
+    for installer, steps in snippets(root_url, choice.channel, wheels).items():
+        by_installer[installer] = [asdict(step) for step in steps]
+    return {"wheel": wheel_summary(wheel), "snippets": by_installer}
+
+
+def _reason(choice: PickerChoice, found: Standing) -> str | None:
+    """Why no wheel is available."""
+    if found.wheel:
+        wheel = found.wheel.info
+        if found.status is BuildStatus.HELD:
+            return f"{wheel.filename} is built, and will be listed once it has passed its checks on a GPU."
+        return (
+            f"{wheel.filename} was withdrawn: {wheel.yanked}\n"
+            "Files never change, so raise the release's revision before building it again."
+        )
+    if found.status is BuildStatus.FAILED and found.failure:
+        return found.failure.reason
+    if not found.build:
+        return (
+            f"No wheel of {choice.package.name} was published for this, and the index has no recipe for it."
+        )
+    return found.build.obstacle or _why_never_built(choice, found.build)
+
+
+def _why_never_built(choice: PickerChoice, build: Build) -> str:
     package = choice.package
-    build = _build_for(package.recipe, choice) if package.recipe else None
-    said: dict[str, Any] = dict.fromkeys(("log", "release", "nearest", "build_command", "recipe_row"))
-    if build and build.refusal and not yanked:
-        other = build.nearest()
-        said |= {"status": "refused", "reason": build.obstacle or build.refusal}
-        return said | (_how(package, other) | {"nearest": _nearest(choice, other)} if other else {})
-    said |= _how(package, build) if build and not build.refusal else {}
-    if yanked:
-        reason = f"{yanked.entry.filename} was withdrawn: {yanked.entry.yanked}"
-        advice = "Files never change, so raise the release's revision before building it again."
-        return said | {"status": "yanked", "reason": f"{reason}\n{advice}"}
-    if not build:
-        reason = f"No wheel of {package.name} was published for this, and the index has no recipe for it."
-        return said | {"status": "never-built", "reason": reason}
-    if build.filename in package.published:
-        reason = f"{build.label} is built, and will be listed once it has passed its checks on a GPU."
-        return said | {"status": "never-built", "reason": reason, "build_command": None, "recipe_row": None}
-    if failure := package.failure(build.filename):
-        return said | {"status": "failed", "reason": failure.reason, "log": log_url(failure.log)}
-    where = "is not in the recipe's matrix" if said["recipe_row"] else "is in the recipe's matrix"
-    return said | {"status": "never-built", "reason": f"{build.label} {where}, and has never been built."}
+    if choice.processor != DEFAULT_PROCESSOR:
+        return (
+            f"No wheel of {package.name} was built for this on {choice.processor}. "
+            f"A recipe's matrix is built for {DEFAULT_PROCESSOR}, so build it on that machine."
+        )
+    # The name suits, but the wheel's own metadata may still rule this machine out.
+    if problems := mismatches(wheel_of(build, package), choice.machine):
+        return f"{build.filename} {problems[0]}."
+    where = "is in" if _is_in_matrix(build, package) else "is not in"
+    return f"{build.label} {where} the recipe's matrix, and has never been built."
 
 
-def _build_for(recipe: Recipe, choice: PickerChoice) -> Build:
-    """The matrix's own build if one would serve, as sm80 does an RTX 4090."""
-    c, package = choice.combination, choice.package
-    serving = [
-        build
-        for build in package.builds
-        if build.combination.python == c.python and not build.obstacle
-        if choice.channel.lists(_tag_of(build, package))
-    ]
-    builds = serving or expand(recipe, Selection((c.runtime,), (c.torch,), (c.python,), (c.archs,)))
-    return max(builds, key=lambda build: (build.release.version, build.combination.archs))
+def _way_on(choice: PickerChoice, found: Standing) -> dict[str, Any]:
+    """The failure's log, and how to build this wheel or the closest that can be built."""
+    way_on: dict[str, Any] = {}
+    if found.status is BuildStatus.FAILED and found.failure:
+        way_on["log"] = log_url(found.failure.log)
+    build = found.build
+    if not build or found.status is BuildStatus.HELD:
+        return way_on
+    if found.status is BuildStatus.REFUSED:
+        if closest := build.nearest():
+            way_on |= _how_to_build(choice, closest) | {"nearest": _link_to(closest, choice)}
+    elif not build.obstacle:
+        way_on |= _how_to_build(choice, build)
+    return way_on
 
 
-def _tag_of(build: Build, package: Package) -> Tag | None:
-    """Once the wheel is built, its record tells whether it also runs on later GPUs."""
-    if entry := package.published.get(build.filename):
-        return ListedWheel(entry).tag
-    return replace(build.wheel.tag, torch=build.combination.torch)
-
-
-def _nearest(choice: PickerChoice, build: Build) -> dict[str, str]:
-    query = choice.query | {"cuda": "", "rocm": ""} | query_of(choice.package.name, build.combination)
-    if build.combination.archs == choice.combination.archs:
-        query["gpu"] = choice.gpu
-    c = build.combination
+def _link_to(build: Build, choice: PickerChoice) -> dict[str, str]:
+    combination = build.combination
+    query = query_of(choice.package.name, combination, choice.processor)
+    # The visitor's own name for the GPU is kept, if the GPU is.
+    if combination.archs == choice.combination.archs:
+        query = query_of(choice.package.name, combination, choice.processor, choice.gpu)
+    versions = f"torch {combination.torch}, {combination.runtime.title}, Python {combination.python}"
     return {
-        "label": f"torch {c.torch}, {c.runtime.title}, Python {c.python}, {query['gpu']}",
-        "url": picker_url(query),
+        "label": f"{versions}, {query['gpu']}",
+        "url": picker_url(query | {"installer": choice.installer}),
     }
 
 
-def _how(package: Package, build: Build) -> dict[str, str | None]:
+def _how_to_build(choice: PickerChoice, build: Build) -> dict[str, str | None]:
+    package = choice.package
     recipe = package.name if package.name in catalogue_names() else f"path/to/{package.name}"
-    recipe += f"=={build.release.version}" if len(build.recipe.release) > 1 else ""
-    planned = any(each.filename == build.filename for each in package.builds)
-    return {
-        "release": str(build.release.version),
-        "build_command": f"wheelfarm build {shlex.quote(recipe)} {build.combination.options}",
-        "recipe_row": None if planned else _matrix_row(build.combination),
+    if len(build.recipe.release) > 1:
+        recipe += f"=={build.release.version}"
+    command = f"wheelfarm build {shlex.quote(recipe)} {build.combination.options}"
+    row = None
+    if choice.processor != DEFAULT_PROCESSOR:
+        command += " --toolchain host"
+    elif not _is_in_matrix(build, package):
+        row = _matrix_row(build.combination)
+    return {"release": str(build.release.version), "build_command": command, "recipe_row": row}
+
+
+def _is_in_matrix(build: Build, package: Package) -> bool:
+    return any(other.filename == build.filename for other in package.builds)
+
+
+def _matrix_row(combination: Combination) -> str:
+    values = {
+        combination.runtime.kind: str(combination.runtime.version),
+        "torch": str(combination.torch),
+        "python": str(combination.python),
+        "arch": join_archs(combination.archs, "+"),
     }
-
-
-def _matrix_row(c: Combination) -> str:
-    keys = {c.runtime.kind: c.runtime.version, "torch": c.torch, "python": c.python}
-    lines = [f"{key} = {json.dumps(str(value))}" for key, value in keys.items()]
-    return "\n".join(["[[release.matrix]]", *lines, f'arch = "{join_archs(c.archs, "+")}"'])
+    lines = [f"{key} = {json.dumps(value)}" for key, value in values.items()]
+    return "\n".join(["[[release.matrix]]", *lines])

@@ -1,24 +1,26 @@
-"""What the index knows at one moment: the store's wheels beside the catalogue's recipes."""
+"""What the index knows at one moment: the store's wheels beside the catalogue's recipes.
 
-from collections.abc import Iterator, Mapping
+Everything is parsed on demand, since most wheels of a large store are never asked for.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from urllib.parse import quote
 
-from packaging.tags import parse_tag
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.tags import Tag as PlatformTag
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from farm.catalog import Build, Recipe, expand
-from farm.combos import FALLBACK, Combination, Minor, Tag
-from farm.combos.channel import Channel, long_tag, required_torch
+from farm.combos import FALLBACK, Combination, Minor, Runtime, Tag, WheelName
+from farm.combos.channel import Channel
 from farm.combos.fit import accepts
-from farm.errors import FarmError
+from farm.combos.wheel_info import WheelInfo
+from farm.errors import BadInput, FarmError
 from farm.store import Entry, Event, Project
-from farm.store.layout import project_of
 
-_PYTHONS = [Minor(3, minor) for minor in range(6, 30)]
-_version = lru_cache(maxsize=16384)(Version)
+_POSSIBLE_PYTHONS = [Minor(3, minor) for minor in range(6, 30)]
 
 
 class Unknown(FarmError):
@@ -27,87 +29,136 @@ class Unknown(FarmError):
 
 @dataclass(frozen=True, slots=True)
 class ListedWheel:
-    """Parsed on demand, since most wheels of a large store are never asked for."""
+    """A store's entry as the index shows it."""
 
     entry: Entry
 
     @property
+    def info(self) -> WheelInfo:
+        return _info_of(self.entry)
+
+    @property
     def name(self) -> str:
-        return project_of(self.entry.filename)
+        return self.info.name
 
     @property
     def version(self) -> Version:
-        return _version(self.entry.filename.split("-")[1])
+        return self.info.version
 
     @property
     def release(self) -> Version:
-        return _version(self.version.public)
+        return self.info.release
 
     @property
     def revision(self) -> int:
-        build = parse_wheel_filename(self.entry.filename)[2]
-        return build[0] if build else 0
+        return self.info.revision
 
     @property
     def tag(self) -> Tag | None:
-        return long_tag(self.entry.filename.split("-")[1], self.entry.requires_dist, self.entry.archs)
+        return self.info.tag
 
     @property
     def torch(self) -> Minor | None:
-        return self.tag.torch if self.tag else required_torch(self.entry.requires_dist)
+        return self.info.torch
+
+    @property
+    def pin(self) -> str:
+        return self.info.pin
 
     @property
     def pythons(self) -> tuple[Minor, ...]:
-        return _pythons(*self.entry.filename.split("-")[-3:-1])
+        return _pythons_that_accept(self.info.platforms)
 
     @property
     def python(self) -> Minor | None:
         """The one to show it under, if it serves several."""
-        return FALLBACK.python if FALLBACK.python in self.pythons else next(iter(self.pythons), None)
+        return _shown_python(self.info)
 
     @property
     def combination(self) -> Combination | None:
-        """What a plain, tagged wheel was built for."""
-        if (tag := self.tag) and tag.torch and not tag.variant and self.python:
-            return Combination(tag.runtime, tag.torch, self.python, tag.archs)
-        return None
-
-    @property
-    def pin(self) -> str:
-        return f"{self.name}=={self.version}"
+        return combination_of(self.info)
 
     @property
     def path(self) -> str:
         return f"{self.name}/{quote(self.entry.filename)}"
 
 
+@lru_cache(maxsize=2048)  # Enough for the pages being rendered. Memory must not grow with the store.
+def _info_of(entry: Entry) -> WheelInfo:
+    return WheelInfo.listed(entry, held=entry.held)
+
+
 @lru_cache(maxsize=256)
-def _pythons(interpreter: str, abi: str) -> tuple[Minor, ...]:
-    tags = parse_tag(f"{interpreter}-{abi}-any")
-    return tuple(python for python in _PYTHONS if any(accepts(python, tag) for tag in tags))
+def _pythons_that_accept(platforms: frozenset[PlatformTag]) -> tuple[Minor, ...]:
+    return tuple(python for python in _POSSIBLE_PYTHONS if any(accepts(python, tag) for tag in platforms))
+
+
+def _shown_python(wheel: WheelInfo) -> Minor | None:
+    pythons = _pythons_that_accept(wheel.platforms)
+    if FALLBACK.python in pythons:
+        return FALLBACK.python
+    return pythons[0] if pythons else None
+
+
+def combination_of(wheel: WheelInfo) -> Combination | None:
+    """What a wheel was built for, if it has one of wheelfarm's tags and is no variant."""
+    python = _shown_python(wheel)
+    if wheel.is_ours and wheel.runtime and wheel.torch and python and not wheel.variant:
+        return Combination(wheel.runtime, wheel.torch, python, wheel.archs)
+    return None
+
+
+def _in_order(wheels: Iterable[ListedWheel]) -> list[ListedWheel]:
+    return sorted(wheels, key=lambda wheel: (wheel.release, wheel.entry.filename))
+
+
+@dataclass(frozen=True)
+class FailedBuild:
+    wheel: WheelInfo
+    """The wheel that it would have made."""
+    event: Event
 
 
 class Package:
+    """One name, with its wheels in the store, its recipe in the catalogue, or both."""
+
     def __init__(self, name: str, project: Project | None, recipe: Recipe | None) -> None:
-        self.name, self.project, self.recipe = name, project, recipe
+        self.name = name
+        self.project = project
+        self.recipe = recipe
         self.published, self.events = project or ({}, {})
-        held = any(entry.held for entry in self.published.values())
-        self.entries = (
-            {name: each for name, each in self.published.items() if not each.held} if held else self.published
-        )
+        self.entries = self.published
+        """The published wheels that are not held. Where none is held, the store's table is not copied."""
+        if any(entry.held for entry in self.published.values()):
+            self.entries = {filename: entry for filename, entry in self.published.items() if not entry.held}
 
     @cached_property
     def wheels(self) -> list[ListedWheel]:
-        wheels = map(ListedWheel, self.entries.values())
-        return sorted(wheels, key=lambda wheel: (wheel.release, wheel.entry.filename))
+        return _in_order(map(ListedWheel, self.entries.values()))
+
+    @cached_property
+    def held(self) -> list[ListedWheel]:
+        """Those that wait for their checks on a GPU. They are never offered, only mentioned."""
+        return [ListedWheel(entry) for entry in self.published.values() if entry.held]
 
     @cached_property
     def tags(self) -> set[Tag]:
-        return {tag for entry in self.entries.values() if (tag := ListedWheel(entry).tag)}
+        return set(filter(None, (_info_of(entry).tag for entry in self.entries.values())))
+
+    @cached_property
+    def _wheels_by_tag(self) -> dict[Tag | None, list[ListedWheel]]:
+        by_tag: dict[Tag | None, list[ListedWheel]] = {}
+        for wheel in self.wheels:
+            by_tag.setdefault(wheel.tag, []).append(wheel)
+        return by_tag
 
     @cached_property
     def built(self) -> set[Combination]:
-        return {each for wheel in self.wheels if not wheel.entry.yanked and (each := wheel.combination)}
+        return set(filter(None, (wheel.combination for wheel in self.wheels if not wheel.entry.yanked)))
+
+    @cached_property
+    def processors(self) -> set[str]:
+        return {processor for wheel in self.wheels for processor in wheel.info.processors}
 
     @cached_property
     def buildable(self) -> set[Combination]:
@@ -115,16 +166,34 @@ class Package:
 
     @cached_property
     def builds(self) -> list[Build]:
+        """Those of the recipe's matrix."""
         return expand(self.recipe) if self.recipe else []
 
     @cached_property
+    def _builds_by_versions(self) -> dict[tuple[Runtime, Minor, Minor], list[Build]]:
+        by_versions: dict[tuple[Runtime, Minor, Minor], list[Build]] = {}
+        for build in self.builds:
+            combination = build.combination
+            key = combination.runtime, combination.torch, combination.python
+            by_versions.setdefault(key, []).append(build)
+        return by_versions
+
+    def builds_like(self, combination: Combination) -> list[Build]:
+        """The matrix's builds for the same runtime, torch and Python, whatever their GPUs."""
+        return self._builds_by_versions.get((combination.runtime, combination.torch, combination.python), [])
+
+    @cached_property
     def modules(self) -> list[str]:
-        releases = self.recipe.release if self.recipe else ()
-        planned = {module for release in releases for module in release.modules}
-        return sorted(planned.union(*{entry.modules for entry in self.entries.values()}))
+        modules: set[str] = set()
+        for release in self.recipe.release if self.recipe else ():
+            modules.update(release.modules)
+        for entry in self.entries.values():
+            modules.update(entry.modules)
+        return sorted(modules)
 
     @property
     def summary(self) -> str:
+        """The recipe's, or else that of the latest wheel that has one."""
         if self.recipe:
             return self.recipe.summary
         return next((entry.summary for entry in reversed(self.entries.values()) if entry.summary), "")
@@ -132,13 +201,41 @@ class Package:
     def listed(self, channel: Channel | None) -> list[ListedWheel]:
         if channel is None:
             return self.wheels
-        tags = set(filter(channel.lists, self.tags))
-        return [wheel for wheel in self.wheels if wheel.tag in tags] if tags else []
+        wheels = []
+        for tag, with_tag in self._wheels_by_tag.items():
+            if channel.lists(tag):
+                wheels += with_tag
+        return _in_order(wheels)
+
+    def has_wheels(self, channel: Channel | None) -> bool:
+        return any(map(channel.lists, self.tags)) if channel else bool(self.entries)
 
     def failure(self, filename: str) -> Event | None:
         """The last failure of a build that has not succeeded since."""
-        events = () if filename in self.published else self.events.get(filename, ())
-        return next((event for event in reversed(events) if event.kind == "failure"), None)
+        if filename in self.published:
+            return None
+        failures = [event for event in self.events.get(filename, ()) if event.kind == "failure"]
+        return failures[-1] if failures else None
+
+    @cached_property
+    def failed_builds(self) -> list[FailedBuild]:
+        # A short tag has its torch only from the recipe.
+        torches = {build.filename: build.combination.torch for build in self.builds}
+        failed = []
+        for filename in self.events:
+            event = self.failure(filename)
+            if event and _is_name_of_a_build(filename):
+                failed.append(FailedBuild(WheelInfo.named(filename, torches.get(filename)), event))
+        return failed
+
+
+def _is_name_of_a_build(filename: str) -> bool:
+    """A failure has no wheel, so its file name was never checked as that of a published wheel is."""
+    try:
+        WheelName.parse(filename)
+    except BadInput:
+        return False
+    return True
 
 
 class IndexContents:
@@ -148,12 +245,17 @@ class IndexContents:
         recipes: Mapping[str, Recipe],
         before: "IndexContents | None" = None,
     ) -> None:
+        """Packages that have not changed are taken over from `before`, with all that they have parsed."""
         self.projects = projects
         self.packages: dict[str, Package] = {}
+        earlier = before.packages if before else {}
         for name in sorted({*projects, *recipes}):
-            old, project = before.packages.get(name) if before else None, projects.get(name)
-            unchanged = old and old.project is project
-            self.packages[name] = old if old and unchanged else Package(name, project, recipes.get(name))
+            project = projects.get(name)
+            # The ledger replaces a project when it changes, so identity tells.
+            if name in earlier and earlier[name].project is project:
+                self.packages[name] = earlier[name]
+            else:
+                self.packages[name] = Package(name, project, recipes.get(name))
 
     def package(self, name: str) -> Package:
         if found := self.packages.get(canonicalize_name(name.strip())):
@@ -167,9 +269,7 @@ class IndexContents:
 
     def listed(self, channel: Channel | None) -> Iterator[Package]:
         """The packages with a wheel in the channel, or with any wheel."""
-        for package in self.packages.values():
-            if any(map(channel.lists, package.tags)) if channel else package.entries:
-                yield package
+        return (package for package in self.packages.values() if package.has_wheels(channel))
 
     @property
     def wheel_count(self) -> int:

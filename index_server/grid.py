@@ -1,106 +1,109 @@
 """A package's builds as a grid for each release: torch and CUDA against GPU, with each Python's status."""
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from farm.catalog import Build
-from farm.combos import Arch, Archs, Combination, Minor, Runtime, WheelName, unserved
-from farm.errors import BadInput
-from farm.store import Event
+from farm.combos import Arch, Combination, Minor, Runtime
+from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.status import BuildStatus
 from index_server.api import log_url
 from index_server.choice import gpu_name, picker_url, query_of
-from index_server.contents import ListedWheel, Package
-from index_server.fitting import best
+from index_server.contents import Package, combination_of
+from index_server.standing import NEVER_BUILT, standing
+
+
+class _Row(NamedTuple):
+    torch: Minor
+    runtime: Runtime
+    processor: str
 
 
 @dataclass
-class _Known:
-    """What there is for one release, torch, CUDA and Python."""
+class _Layout:
+    """The rows and columns of one release's grid, and the Pythons that each row has a mark for."""
 
-    wheels: list[ListedWheel] = field(default_factory=list)
-    failures: list[tuple[Archs, Event]] = field(default_factory=list)
-    archs: set[Arch] = field(default_factory=set)
+    gpus: set[Arch] = field(default_factory=set)
+    pythons: dict[_Row, set[Minor]] = field(default_factory=dict)
 
-
-_Rows = dict[tuple[Minor, Runtime], dict[Minor, _Known]]
+    def add(self, combination: Combination, processor: str) -> None:
+        self.gpus.update(combination.archs)
+        row = _Row(combination.torch, combination.runtime, processor)
+        self.pythons.setdefault(row, set()).add(combination.python)
 
 
 def grids(package: Package) -> dict[str, Any]:
-    releases = sorted(_gather(package).items(), reverse=True)
-    return {"name": package.name, "releases": [_grid(package, version, rows) for version, rows in releases]}
+    layouts = _layouts(package)
+    releases = [_grid(package, release, layouts[release]) for release in sorted(layouts, reverse=True)]
+    return {"name": package.name, "releases": releases}
 
 
-def _gather(package: Package) -> dict[Version, _Rows]:
-    releases: dict[Version, _Rows] = defaultdict(lambda: defaultdict(lambda: defaultdict(_Known)))
-
-    def at(version: Version, c: Combination) -> _Known:
-        known = releases[version][c.torch, c.runtime][c.python]
-        known.archs.update(c.archs)
-        return known
-
-    for wheel in package.wheels:
-        if combination := wheel.combination:
-            at(wheel.release, combination).wheels.append(wheel)
-    planned = {build.filename: build.combination for build in package.builds if not build.trim}
+def _layouts(package: Package) -> dict[Version, _Layout]:
+    """Room for every whole wheel that is listed, has failed or is in the recipe's matrix."""
+    layouts: dict[Version, _Layout] = defaultdict(_Layout)
+    listed = [wheel.info for wheel in package.wheels]
+    failed = [build.wheel for build in package.failed_builds]
+    for wheel in (*listed, *failed):
+        if combination := combination_of(wheel):
+            for processor in wheel.processors or (DEFAULT_PROCESSOR,):
+                layouts[wheel.release].add(combination, processor)
     for build in package.builds:
         if not build.trim:
-            at(build.release.version, build.combination)
-    for filename in package.events:
-        with suppress(BadInput):
-            name, failure = WheelName.parse(filename), package.failure(filename)
-            # A short tag has its torch only from the recipe.
-            torch = planned[filename].torch if filename in planned else name.tag.torch
-            if failure and torch and not name.tag.variant:
-                combination = Combination(name.tag.runtime, torch, name.python, name.tag.archs)
-                at(name.version, combination).failures.append((name.tag.archs, failure))
-    return releases
+            layouts[build.release.version].add(build.combination, build.wheel.machine)
+    return layouts
 
 
-def _grid(package: Package, version: Version, rows: _Rows) -> dict[str, Any]:
-    archs = {arch for pythons in rows.values() for known in pythons.values() for arch in known.archs}
-    gpus = sorted(archs, key=lambda arch: (arch.family != "sm", arch))
-
-    def cell(torch: Minor, runtime: Runtime, gpu: Arch) -> list[dict[str, Any]]:
-        if gpu.kind != runtime.kind:
-            return []
-        return [
-            {"python": str(python)}
-            | _status(package, version, Combination(runtime, torch, python, (gpu,)), known)
-            for python, known in sorted(rows[torch, runtime].items())
-        ]
-
-    return {
-        "version": str(version),
-        "gpus": [{"arch": str(gpu), "name": gpu_name(gpu)} for gpu in gpus],
-        "rows": [
+def _grid(package: Package, release: Version, layout: _Layout) -> dict[str, Any]:
+    gpus = sorted(layout.gpus, key=lambda arch: (arch.family != "sm", arch))  # NVIDIA's first
+    rows = []
+    for row in sorted(layout.pythons, reverse=True):
+        pythons = sorted(layout.pythons[row])
+        rows.append(
             {
-                "torch": str(torch),
-                "runtime": runtime.title,
-                "cells": [cell(torch, runtime, gpu) for gpu in gpus],
+                "torch": str(row.torch),
+                "runtime": row.runtime.title,
+                "platform": row.processor,
+                "cells": [_cell(package, release, row, gpu, pythons) for gpu in gpus],
             }
-            for torch, runtime in sorted(rows, reverse=True)
-        ],
+        )
+    return {
+        "version": str(release),
+        "gpus": [{"arch": str(gpu), "name": gpu_name(gpu)} for gpu in gpus],
+        "rows": rows,
     }
 
 
-def _status(package: Package, version: Version, c: Combination, known: _Known) -> dict[str, Any]:
-    def runs(archs: Archs, exact: Archs = ()) -> bool:
-        return not unserved(c.archs, archs, exact)
+def _cell(
+    package: Package, release: Version, row: _Row, gpu: Arch, pythons: list[Minor]
+) -> list[dict[str, Any]]:
+    if gpu.kind != row.runtime.kind:
+        return []
+    combinations = [Combination(row.runtime, row.torch, python, (gpu,)) for python in pythons]
+    return [_mark(package, release, combination, row.processor) for combination in combinations]
 
-    if wheel := best(
-        [wheel for wheel in known.wheels if wheel.tag and runs(wheel.tag.archs, wheel.tag.exact)]
-    ):
-        status = "gpu-tested" if wheel.entry.evidence == "gpu-tested" else "built"
-        status = "yanked" if wheel.entry.yanked else status
-        return {"status": status, "reason": wheel.entry.yanked, "url": f"packages/{wheel.path}/"}
-    picker = picker_url(query_of(package.name, c))
-    if failure := next((event for archs, event in reversed(known.failures) if runs(archs)), None):
-        return {"status": "failed", "reason": failure.reason, "url": log_url(failure.log) or picker}
-    recipe = package.recipe
-    release = next((each for each in recipe.release if each.version == version), None) if recipe else None
-    obstacle = Build(recipe, release, c).obstacle if recipe and release else None
-    return {"status": "refused" if obstacle else "never-built", "reason": obstacle, "url": picker}
+
+def _mark(package: Package, release: Version, combination: Combination, processor: str) -> dict[str, Any]:
+    found = standing(package, combination, processor, release)
+    reason = None
+    url = picker_url(query_of(package.name, combination, processor))
+    if found.status is BuildStatus.HELD:
+        # It has no page yet, so the link stays with the picker.
+        reason = "It is built, and will be listed once it has passed its checks on a GPU."
+    elif found.wheel:
+        reason = found.wheel.info.yanked
+        url = f"packages/{found.wheel.path}/"
+    elif found.status is BuildStatus.REFUSED and found.build:
+        reason = found.build.obstacle
+    elif found.failure:
+        reason = found.failure.reason
+        url = log_url(found.failure.log) or url
+    is_unlisted = found.status in (BuildStatus.MISSING, BuildStatus.HELD)
+    return {
+        "python": str(combination.python),
+        "status": NEVER_BUILT if is_unlisted else found.status.value,
+        "detail": found.status.value,
+        "reason": reason,
+        "url": url,
+    }

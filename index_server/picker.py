@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from farm.combos import KNOWN_ARCHS, TORCH_BUILDS, Arch, Combination, Minor, Runtime
 from farm.combos.facts import builds_of
+from farm.combos.machine import DEFAULT_PROCESSOR, PROCESSORS
 from index_server.choice import PickerChoice, picker_url
-from index_server.contents import IndexContents
+from index_server.contents import IndexContents, Package
 from index_server.fitting import fitting_wheels
 from index_server.snippets import INSTALLERS
 
@@ -15,7 +16,7 @@ _COMMON_GPUS = {
     "rocm": ["MI100", "MI250X", "MI300X", "MI355X", "RX 7900 XTX"],
 }
 
-_Offers = dict[str, dict[str, str]]
+_Changes = dict[str, dict[str, str]]
 """Each option's label, and what it changes in the address. An empty value leaves that axis open."""
 
 
@@ -28,29 +29,33 @@ class Option:
     has_wheel: bool
 
 
-def rows(library: IndexContents, choice: PickerChoice) -> dict[str, list[Option]]:
-    now, package = choice.combination, choice.package
-    known = {*package.built, *(build.combination for build in package.builds), now}
-    offered = {
-        "Package": (package.name, _packages(library, choice)),
-        "PyTorch": (str(now.torch), _torches(now, known)),
-        "Compute": (now.runtime.title, _runtimes(now, known)),
-        "Python": (str(now.python), _pythons(now, known)),
-        "GPU": (choice.gpu, _gpus(choice)),
-        "Installer": (
-            INSTALLERS[choice.installer],
-            {name: {"installer": key} for key, name in INSTALLERS.items()},
-        ),
-    }
+def rows(contents: IndexContents, choice: PickerChoice) -> dict[str, list[Option]]:
+    package, current = choice.package, choice.combination
+    known = {*package.built, *(build.combination for build in package.builds), current}
 
-    def option(title: str, label: str, query: dict[str, str]) -> Option:
-        note = str(Arch.parse(label)) if title == "GPU" else ""
-        return Option(label, note, picker_url(query), label == offered[title][0], _has_wheel(library, query))
+    def row(chosen: str, changes: _Changes, *, is_of_gpus: bool = False) -> list[Option]:
+        options = []
+        for label, change in changes.items():
+            query = choice.query | change
+            note = str(Arch.parse(label)) if is_of_gpus else ""
+            options.append(
+                Option(label, note, picker_url(query), label == chosen, _has_wheel(contents, query))
+            )
+        return options
 
-    return {
-        title: [option(title, label, choice.query | changes) for label, changes in offers.items()]
-        for title, (_, offers) in offered.items()
+    by_title = {
+        "Package": row(package.name, _packages(contents, package)),
+        "PyTorch": row(str(current.torch), _torches(current, known)),
+        "Compute": row(current.runtime.title, _runtimes(current, known)),
+        "Python": row(str(current.python), _pythons(current, known)),
+        "GPU": row(choice.gpu, _gpus(choice), is_of_gpus=True),
     }
+    # Nearly everyone has x86-64, so the row appears only where there is something to choose.
+    if (package.processors | {choice.processor}) & set(PROCESSORS) != {DEFAULT_PROCESSOR}:
+        by_title["Processor"] = row(choice.processor, {name: {"platform": name} for name in PROCESSORS})
+    installers = {label: {"installer": key} for key, label in INSTALLERS.items()}
+    by_title["Installer"] = row(INSTALLERS[choice.installer], installers)
+    return by_title
 
 
 def all_gpus(choice: PickerChoice) -> dict[str, list[str]]:
@@ -58,49 +63,65 @@ def all_gpus(choice: PickerChoice) -> dict[str, list[str]]:
     return {str(arch): arch.gpus for arch in reversed(KNOWN_ARCHS) if arch.kind == kind}
 
 
-def _has_wheel(library: IndexContents, query: dict[str, str]) -> bool:
-    there = PickerChoice.read(library, query)
-    wheels = fitting_wheels(there.package, there.channel, there.combination.python)
-    return any(not wheel.entry.yanked for wheel in wheels)
+def _has_wheel(contents: IndexContents, query: dict[str, str]) -> bool:
+    choice = PickerChoice.read(contents, query)
+    wheels = fitting_wheels(choice.package, choice.channel, choice.combination.python, choice.processor)
+    return any(wheel.info.is_available for wheel in wheels)
 
 
-def _packages(library: IndexContents, choice: PickerChoice) -> _Offers:
-    first = sorted(library.packages.values(), key=lambda each: (each is not choice.package, not each.entries))
-    return {name: {"package": name} for name in sorted(each.name for each in first[:_PACKAGES_SHOWN])}
+def _packages(contents: IndexContents, chosen: Package) -> _Changes:
+    """The chosen one, then those with wheels, as far as there is room. The rest are listed further down."""
+    by_relevance = sorted(
+        contents.packages.values(), key=lambda package: (package is not chosen, not package.entries)
+    )
+    names = sorted(package.name for package in by_relevance[:_PACKAGES_SHOWN])
+    return {name: {"package": name} for name in names}
 
 
-def _comes_in(torch: Minor, known: set[Combination]) -> tuple[set[Runtime], set[Minor]]:
-    pairs = [(build.runtime, python) for build in builds_of(torch) for python in build.pythons]
-    pairs += [(each.runtime, each.python) for each in known if each.torch == torch]
-    return {runtime for runtime, _ in pairs}, {python for _, python in pairs}
+def _runtimes_of(torch: Minor, known: set[Combination]) -> set[Runtime]:
+    published = {build.runtime for build in builds_of(torch)}
+    return published | {combination.runtime for combination in known if combination.torch == torch}
 
 
-def _torches(now: Combination, known: set[Combination]) -> _Offers:
+def _pythons_of(torch: Minor, known: set[Combination]) -> set[Minor]:
+    published = {python for build in builds_of(torch) for python in build.pythons}
+    return published | {combination.python for combination in known if combination.torch == torch}
+
+
+def _torches(current: Combination, known: set[Combination]) -> _Changes:
     """A CUDA or Python that a torch does not come in is left open, not carried into a refusal."""
-    offers = {}
-    for torch in sorted({torch for torch, _ in TORCH_BUILDS} | {each.torch for each in known}):
-        runtimes, pythons = _comes_in(torch, known)
-        lacks = {"cuda": now.runtime not in runtimes, "python": now.python not in pythons}
-        offers[str(torch)] = {"torch": str(torch)} | {key: "" for key in lacks if lacks[key]}
-    return offers
+    torches = {torch for torch, _ in TORCH_BUILDS} | {combination.torch for combination in known}
+    changes = {}
+    for torch in sorted(torches):
+        change = {"torch": str(torch)}
+        if current.runtime not in _runtimes_of(torch, known):
+            change["cuda"] = ""
+        if current.python not in _pythons_of(torch, known):
+            change["python"] = ""
+        changes[str(torch)] = change
+    return changes
 
 
-def _runtimes(now: Combination, known: set[Combination]) -> _Offers:
+def _runtimes(current: Combination, known: set[Combination]) -> _Changes:
     """Going between CUDA and ROCm leaves the GPU open, and torch too if need be."""
-    runtimes, offers = _comes_in(now.torch, known)[0], {}
-    for runtime in sorted(
-        runtimes | {each.runtime for each in known if each.runtime.kind != now.runtime.kind}
-    ):
-        opened = ["cuda", "rocm", *(["gpu"] if runtime.kind != now.runtime.kind else [])]
-        opened += [] if runtime in runtimes else ["torch", "python"]
-        offers[runtime.title] = dict.fromkeys(opened, "") | {str(runtime.kind): str(runtime.version)}
-    return offers
+    of_this_torch = _runtimes_of(current.torch, known)
+    of_other_kind = {other.runtime for other in known if other.runtime.kind != current.runtime.kind}
+    changes = {}
+    for runtime in sorted(of_this_torch | of_other_kind):
+        change = {"cuda": "", "rocm": ""}
+        change[runtime.kind] = str(runtime.version)
+        if runtime.kind != current.runtime.kind:
+            change["gpu"] = ""
+        if runtime not in of_this_torch:
+            change |= {"torch": "", "python": ""}
+        changes[runtime.title] = change
+    return changes
 
 
-def _pythons(now: Combination, known: set[Combination]) -> _Offers:
-    return {str(python): {"python": str(python)} for python in sorted(_comes_in(now.torch, known)[1])}
+def _pythons(current: Combination, known: set[Combination]) -> _Changes:
+    return {str(python): {"python": str(python)} for python in sorted(_pythons_of(current.torch, known))}
 
 
-def _gpus(choice: PickerChoice) -> _Offers:
+def _gpus(choice: PickerChoice) -> _Changes:
     names = dict.fromkeys([*_COMMON_GPUS[choice.combination.runtime.kind], choice.gpu])
     return {name: {"gpu": name} for name in sorted(names, key=Arch.parse)}

@@ -6,14 +6,15 @@ Every link is relative, so the pages work under any prefix and as static files.
 from typing import Any
 
 from farm.combos.channel import Channel
+from farm.combos.wheel_info import WheelInfo
 from index_server.contents import IndexContents, ListedWheel, Package, Unknown
 from index_server.documents import HTML, TEMPLATES, Document, qualities
 
 JSON_V1 = "application/vnd.pypi.simple.v1+json"
 HTML_V1 = "application/vnd.pypi.simple.v1+html"
 _META = {"api-version": "1.1"}
-# Among equally weighted types that the client names, the first wins.
-_OFFERS = {
+# What a client may ask for, and the content type that it then gets. Of equal weights, the first wins.
+_CONTENT_TYPES = {
     JSON_V1: JSON_V1,
     "application/vnd.pypi.simple.latest+json": JSON_V1,
     HTML_V1: HTML_V1,
@@ -25,24 +26,29 @@ _OFFERS = {
 def negotiate(accept: str) -> str | None:
     """The content type to send. A client that takes anything gets plain HTML, which all can read."""
     weights = qualities(accept.strip() or "*/*")
-    ranked = [(weights[offer], 2, sent) for offer, sent in _OFFERS.items() if offer in weights]
-    for offer in ("text/html", JSON_V1, HTML_V1):
-        if offer not in weights:
-            wildcard = weights.get(offer.partition("/")[0] + "/*", weights.get("*/*", 0))
-            ranked.append((wildcard, 1, _OFFERS[offer]))
-    weight, _, best = max(ranked, key=lambda each: each[:2])
+    named = [(weights[asked], sent) for asked, sent in _CONTENT_TYPES.items() if asked in weights]
+    by_wildcard = []
+    for unnamed in ("text/html", JSON_V1, HTML_V1):
+        if unnamed not in weights:
+            family = unnamed.partition("/")[0]
+            weight = weights.get(f"{family}/*", weights.get("*/*", 0))
+            by_wildcard.append((weight, _CONTENT_TYPES[unnamed]))
+    # `max` takes the first of equals, so a type that is named beats one that a wildcard allows.
+    weight, best = max([*named, *by_wildcard], key=lambda weighted: weighted[0])
     return best if weight > 0 else None
 
 
-def root_page(library: IndexContents, channel: Channel | None, content_type: str) -> Document:
-    page = {"meta": _META, "projects": [{"name": package.name} for package in library.listed(channel)]}
+def root_page(contents: IndexContents, channel: Channel | None, content_type: str) -> Document:
+    page = {"meta": _META, "projects": [{"name": package.name} for package in contents.listed(channel)]}
     return _render("simple/root.html", page, content_type)
 
 
 def project_page(package: Package, channel: Channel | None, content_type: str) -> Document:
+    wheels = package.listed(channel)
     # An empty page would stop uv from trying its other indexes.
-    if not (wheels := package.listed(channel)):
-        raise Unknown(f"This index has no wheel of {package.name}" + (f" for {channel}." if channel else "."))
+    if not wheels:
+        wanted = f"{package.name} for {channel}" if channel else package.name
+        raise Unknown(f"This index has no wheel of {wanted}.")
     page = {
         "meta": _META,
         "name": package.name,
@@ -60,21 +66,27 @@ def _render(template: str, page: dict[str, Any], content_type: str) -> Document:
 
 def _file(wheel: ListedWheel, channel: Channel | None) -> dict[str, Any]:
     entry = wheel.entry
+    # The page is at whl/CHANNEL/NAME/ or at simple/NAME/.
+    root = "../../../" if channel else "../../"
+    requires_python = {"requires-python": entry.requires_python} if entry.requires_python else {}
     return {
         "filename": entry.filename,
-        "url": f"{'../' * (3 if channel else 2)}files/{wheel.path}",
+        "url": f"{root}files/{wheel.path}",
         "hashes": {"sha256": entry.sha256},
-        **({"requires-python": entry.requires_python} if entry.requires_python else {}),
+        **requires_python,
         # Never under its older name, dist-info-metadata: that breaks pip 22.3 to 23.1.
         "core-metadata": {"sha256": entry.metadata_sha256},
         "size": entry.size,
         "upload-time": entry.published,
-        "yanked": entry.yanked or (channel is None and _held_back(wheel)),
+        "yanked": _yanked(wheel.info, channel),
     }
 
 
-def _held_back(wheel: ListedWheel) -> str | bool:
-    """A variant's longer version would outrank the whole wheel. Marked as yanked, only its pin gets it."""
-    if not (tag := wheel.tag) or not tag.variant:
-        return False
-    return f"Not withdrawn: this is the {tag.variant} variant, which is offered only to an exact pin."
+def _yanked(wheel: WheelInfo, channel: Channel | None) -> str | bool:
+    if wheel.yanked:
+        return wheel.yanked
+    # Outside its channel, a variant's longer version would outrank the whole wheel.
+    # Marked as yanked, only its exact pin gets it.
+    if channel is None and wheel.is_ours and wheel.variant:
+        return f"Not withdrawn: this is the {wheel.variant} variant, which is offered only to an exact pin."
+    return False

@@ -32,28 +32,34 @@ def pip_command(root_url: str, wheels: Sequence[WheelName | ListedWheel]) -> str
 
 def snippets(root_url: str, channel: Channel, wheels: Sequence[ListedWheel]) -> dict[str, list[Step]]:
     """The steps for each of `INSTALLERS`."""
-    url, pins = f"{root_url}/whl/{channel}/", [wheel.pin for wheel in wheels]
+    url = f"{root_url}/whl/{channel}/"
+    pins = [wheel.pin for wheel in wheels]
     torch_urls = _torch_indexes([Tag(channel.runtime, channel.gpus, channel.torch)])
-    sources = [_Source("wheelfarm", url, {wheel.name: wheel.pin for wheel in wheels})]
-    sources[:0] = [_Source("pytorch", each, {"torch": f"torch=={channel.torch}.*"}) for each in torch_urls]
+    torch_pin = {"torch": f"torch=={channel.torch}.*"}
+    sources = [_Source("pytorch", torch_url, torch_pin) for torch_url in torch_urls]
+    sources.append(_Source("wheelfarm", url, {wheel.name: wheel.pin for wheel in wheels}))
     return {
         "pip": [Step("shell", _pip("pip install", [url, *torch_urls], pins))],
         "uv-pip": [Step("shell", _pip("uv pip install", [url, *torch_urls], pins))],
         "uv": [Step("toml", _uv_tables(sources)), _add("uv", sources)],
-        "poetry": [Step("shell", "\n".join(line for source in sources for line in _poetry(source)))],
+        "poetry": [Step("shell", "\n".join(map(_poetry_commands, sources)))],
         "pdm": [Step("toml", "\n\n".join(map(_pdm_table, sources))), _add("pdm", sources)],
     }
 
 
 @dataclass(frozen=True)
 class _Source:
+    """An index as a project manager is told of it."""
+
     name: str
     url: str
     requirements: dict[str, str]
+    """By package, what is to come from there and from nowhere else."""
 
 
 def _torch_indexes(tags: Iterable[Tag | None]) -> list[str]:
-    return sorted({url for tag in tags if tag and (url := torch_index(tag))})
+    urls = {torch_index(tag) for tag in tags if tag}
+    return sorted(url for url in urls if url)
 
 
 def _pip(program: str, indexes: list[str], pins: list[str]) -> str:
@@ -63,7 +69,8 @@ def _pip(program: str, indexes: list[str], pins: list[str]) -> str:
 
 
 def _quoted(sources: list[_Source]) -> str:
-    return " ".join(f"'{each}'" for source in sources for each in source.requirements.values())
+    requirements = [requirement for source in sources for requirement in source.requirements.values()]
+    return " ".join(f"'{requirement}'" for requirement in requirements)
 
 
 def _add(program: str, sources: list[_Source]) -> Step:
@@ -76,16 +83,20 @@ def _table(header: str, **keys: object) -> str:
 
 
 def _uv_tables(sources: list[_Source]) -> str:
-    indexes = [_table("[[tool.uv.index]]", name=s.name, url=s.url, explicit=True) for s in sources]
-    bound = [f'{name} = {{ index = "{source.name}" }}' for source in sources for name in source.requirements]
-    return "\n\n".join([*indexes, "\n".join(["[tool.uv.sources]", *bound])])
+    indexes = []
+    bindings = ["[tool.uv.sources]"]
+    for source in sources:
+        # An explicit index serves only the packages that are bound to it.
+        indexes.append(_table("[[tool.uv.index]]", name=source.name, url=source.url, explicit=True))
+        bindings += [f'{package} = {{ index = "{source.name}" }}' for package in source.requirements]
+    return "\n\n".join([*indexes, "\n".join(bindings)])
 
 
-def _poetry(source: _Source) -> list[str]:
-    return [
-        f"poetry source add --priority explicit {source.name} {shlex.quote(source.url)}",
-        f"poetry add --source {source.name} {_quoted([source])}",
-    ]
+def _poetry_commands(source: _Source) -> str:
+    return (
+        f"poetry source add --priority explicit {source.name} {shlex.quote(source.url)}\n"
+        f"poetry add --source {source.name} {_quoted([source])}"
+    )
 
 
 def _pdm_table(source: _Source) -> str:

@@ -9,7 +9,10 @@ from farm import local
 from farm.catalog import Host, Recipe, Selection, catalogue
 from farm.catalog.stacks import recipes_named
 from farm.cli.options import Kind
-from farm.combos import Runtime, parse_archs, parse_python, parse_torch
+from farm.cli.output import say
+from farm.combos import Arch, Archs, Minor, Runtime, parse_archs, parse_python
+from farm.combos.arch import has_suffix, split_archs
+from farm.combos.versions import parse_torch_build
 from farm.errors import BadInput
 from farm.planning import Planned, plan
 from farm.store import Store
@@ -19,8 +22,10 @@ Words = Sequence[str] | None
 
 
 def recipes(names: Words, *, untrusted: bool = False) -> list[Recipe]:
-    """A stack stands for its packages."""
-    found = [each for name in dict.fromkeys(names) for each in recipes_named(name)] if names else catalogue()
+    """A stack stands for its packages, and no name for the whole catalogue."""
+    found = [] if names else catalogue()
+    for name in dict.fromkeys(names or ()):
+        found += recipes_named(name)
     if untrusted:
         from farm.compiler.source import require_self_contained
 
@@ -43,18 +48,23 @@ def selection(
     stand_in: bool = False,
 ) -> Selection:
     interpreter = _interpreter(python, toolchain)
+    # The name goes onto docker's command line, where it must not be taken for an option.
     if image and (toolchain is not Kind.container or not re.fullmatch(r"\w[\w.:/@-]*", image)):
         raise BadInput("--image takes the name of an image, and goes with --toolchain container.")
+    torch_builds = _values(torch, parse_torch_build)
+    runtimes = _values(cuda, Runtime.cuda) + _values(rocm, Runtime.rocm)
     chosen = Selection(
-        runtime=_values(cuda, Runtime.cuda) + _values(rocm, Runtime.rocm),
-        torch=_values(torch, parse_torch),
+        runtime=_runtimes(runtimes, torch_builds),
+        torch=tuple(dict.fromkeys(version for version, _ in torch_builds)),
         python=() if interpreter else _values(python, parse_python),
-        archs=_values(arch, parse_archs),
+        archs=_values(arch, _archs),
         trim=_values(trim, _size),
         container=(image or "") if toolchain is Kind.container else None,
         stand_in=stand_in,
     )
-    return local.on_host(chosen, _host(interpreter, chosen, recipes)) if toolchain is Kind.host else chosen
+    if toolchain is Kind.host:
+        return local.on_host(chosen, _host(interpreter, chosen, recipes))
+    return chosen
 
 
 def planned(
@@ -67,6 +77,38 @@ def planned(
     return plan_changes(recipes, chosen, store, changed_since)
 
 
+def _runtimes(
+    given: tuple[Runtime, ...], torch_builds: Sequence[tuple[Minor, Runtime | None]]
+) -> tuple[Runtime, ...]:
+    """Those of --cuda and --rocm, or the one in a torch version such as 2.11.0+cu130."""
+    implied = {runtime: torch for torch, runtime in torch_builds if runtime}
+    if not implied:
+        return given
+    # Every torch is combined with every runtime, which would build pairs that nobody named.
+    if len(implied) > 1:
+        titles = " and ".join(runtime.title for runtime in implied)
+        raise BadInput(f"--torch names builds for {titles}. Run the command once for each of them.")
+    ((runtime, torch),) = implied.items()
+    for other in given:
+        if other != runtime:
+            raise BadInput(
+                f"--torch {torch}+{runtime} is for {runtime.title}, not for {other.title}. "
+                f"Leave --{other.kind} out, or write --torch {torch}."
+            )
+    return (runtime,)
+
+
+def _archs(text: str) -> Archs:
+    archs = parse_archs(text)
+    for written in filter(has_suffix, split_archs(text)):
+        arch = Arch.parse(written)
+        say(
+            f"--arch {written.strip()} is read as {arch}, and the wheel is tagged {arch}. The suffix changes "
+            "nothing: upstream's build decides which files are compiled for such a target."
+        )
+    return archs
+
+
 def _host(python: Path | None, chosen: Selection, recipes: Sequence[Recipe]) -> Host:
     from farm.toolchain.host import describe
 
@@ -76,6 +118,7 @@ def _host(python: Path | None, chosen: Selection, recipes: Sequence[Recipe]) -> 
 
 
 def _interpreter(python: Words, toolchain: Kind) -> Path | None:
+    """The path that --python gives in place of a version, if it does."""
     if not python or not any("/" in word for word in python):
         return None
     if toolchain is not Kind.host or len(python) > 1:
@@ -86,11 +129,14 @@ def _interpreter(python: Words, toolchain: Kind) -> Path | None:
 
 
 def _values(words: Words, parse: Callable[[str], T]) -> tuple[T, ...]:
-    parts = [part for word in words or () for part in re.split("[,;]", word) if part.strip()]
-    return tuple(dict.fromkeys(map(parse, parts)))
+    """The distinct values of an option that may be repeated, or hold a list."""
+    parts = re.split("[,;]", ",".join(words or ()))
+    return tuple(dict.fromkeys(parse(part) for part in parts if part.strip()))
 
 
 def _size(text: str) -> int:
-    if not (found := re.fullmatch(r"[a-z]*(\d{1,9})", text.strip().lower())):
+    # A size may come with its name, as it stands in a tag: hdim64.
+    found = re.fullmatch(r"[a-z]*(\d{1,9})", text.strip().lower())
+    if not found:
         raise BadInput(f"{text!r} is not a size. Write --trim 64,128.")
     return int(found[1])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,12 +11,24 @@ from farm.cli.output import result
 from farm.errors import BadInput, Refused
 from farm.units import duration
 
+# Commands import what they need as they run, so that `wheelfarm --help` starts quickly.
+if TYPE_CHECKING:
+    from farm.compiler.scheduler.costs import Estimate
+    from farm.planning import Planned
+
 commands = typer.Typer()
+_REFUSALS_SHOWN = 5
 
 
 @commands.command()
 def new(
-    origin: Annotated[str, typer.Argument(metavar="NAME|GIT_URL", help="NAME==VERSION and URL@REF pin it.")],
+    origin: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME|GIT_URL",
+            help="A package on PyPI or a git repository. Choose a version with NAME==VERSION or GIT_URL@REF.",
+        ),
+    ],
     folder: Annotated[
         Path | None, o.option("folder", "Where to write it. Default: recipes/NAME.", "DIR")
     ] = None,
@@ -55,14 +67,19 @@ def _check(name: str) -> str:
     if stack := find_stack(name):
         title, file, recipes = stack.name, stack.file, stack.recipes
     else:
-        recipes = (recipe := find_recipe(name),)
+        recipe = find_recipe(name)
+        recipes = (recipe,)
         title, file = recipe.name, recipe.folder / "recipe.toml"
-        load_rules(recipe.folder)
+        load_rules(recipe.folder)  # It raises if the recipe's rules for `doctor` are invalid.
     planned = planning.plan(recipes, Selection(), None)
-    if refusals := list(dict.fromkeys(item.reason for item in planned if item.status == "refused")):
-        more = [f"... and {len(refusals) - 5} more."] if len(refusals) > 5 else []
-        raise Refused("\n".join([f"{file}: in its matrix,", *refusals[:5], *more]))
-    return f"{title}: valid, {len(planned)} build{'s' * (len(planned) != 1)}"
+    refusals = planning.refusals(planned)
+    if refusals:
+        lines = [f"{file}: in its matrix,", *refusals[:_REFUSALS_SHOWN]]
+        if len(refusals) > _REFUSALS_SHOWN:
+            lines.append(f"... and {len(refusals) - _REFUSALS_SHOWN} more.")
+        raise Refused("\n".join(lines))
+    noun = "build" if len(planned) == 1 else "builds"
+    return f"{title}: valid, {len(planned)} {noun}"
 
 
 @commands.command()
@@ -80,42 +97,65 @@ def plan(
     markdown: Annotated[bool, o.option("markdown", "Print a summary for a pull request.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """List each build: built, missing, stale or refused, why, and what it will cost."""
+    """List each build: built, missing, stale, yanked or refused, why, and the CPU time it will take."""
     from farm.cli import choosing
+    from farm.combos.status import BuildStatus
     from farm.compiler.scheduler import costs
     from farm.store import open_store
 
     recipes = choosing.recipes(names)
     selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes)
     planned = choosing.planned(recipes, selection, open_store(store), changed_since)
-    estimates = costs.estimates(item.build for item in planned if item.status == "missing")
-    total = costs.Estimate(sum(e.cold for e in estimates), sum(e.cached for e in estimates))
-    rows, lines, remaining = [], [], iter(estimates)
-    for item in planned:
-        estimate = next(remaining) if item.status == "missing" else costs.Estimate(0, 0)
-        row = {"label": item.build.label, "filename": item.build.filename, "status": item.status}
-        rows.append(
-            {**row, "reason": item.reason, "proven": item.build.is_proven, "cpu_hours": estimate.hours}
-        )
-        untried = "  (never built)" if item.status == "missing" and not item.build.is_proven else ""
-        lines.append(f"{item.status:8} {item.build.filename}{untried}")
-        if item.status in ("refused", "stale", "yanked"):
-            lines += [f"{'':8} {line}" for line in item.reason.splitlines()]
-    counts = Counter(item.status for item in planned)
-    summary = (
-        ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
-        if counts
-        else "Nothing to build."
-    )
-    if estimates:
-        summary += (
-            f" Estimated CPU time: {duration(total.cached)} with the cache, {duration(total.cold)} without."
-        )
-    text = "\n".join([*lines, summary])
-    if markdown:
-        from farm.ci import summary as for_pull_request
+    # Builds share kernels, so their costs are estimated together.
+    missing = [item.build for item in planned if item.status is BuildStatus.MISSING]
+    estimates = costs.estimates(missing)
+    total = costs.Estimate(sum(cost.cold for cost in estimates), sum(cost.cached for cost in estimates))
 
-        text = for_pull_request.summary(planned)
+    rows = []
+    remaining = iter(estimates)
+    for item in planned:
+        estimate = next(remaining) if item.status is BuildStatus.MISSING else costs.Estimate(0, 0)
+        rows.append(_row(item, estimate))
+    if markdown:
+        from farm.ci.summary import summary
+
+        text = summary(planned)
+    else:
+        text = "\n".join([*map(_describe, planned), _totals(planned, total if missing else None)])
     result(text, {"builds": rows, "cpu_hours": total.hours}, as_json=as_json)
-    if counts["refused"]:
+    if any(item.status is BuildStatus.REFUSED for item in planned):
         raise typer.Exit(Refused.exit_status)
+
+
+def _row(item: "Planned", estimate: "Estimate") -> dict[str, object]:
+    return {
+        "label": item.build.label,
+        "filename": item.build.filename,
+        "status": item.status,
+        "detail": item.detail,
+        "reason": item.reason,
+        "proven": item.build.is_proven,
+        "cpu_hours": estimate.hours,
+    }
+
+
+def _describe(item: "Planned") -> str:
+    from farm.combos.status import BuildStatus
+
+    line = f"{item.status:8} {item.build.filename}"
+    if item.detail in (BuildStatus.BUILT, BuildStatus.GPU_TESTED):
+        return line
+    if item.detail is BuildStatus.MISSING:
+        return line if item.build.is_proven else f"{line}  (never built)"
+    explanation = [f"{'':8} {reason}" for reason in item.reason.splitlines()]
+    return "\n".join([line, *explanation])
+
+
+def _totals(planned: "list[Planned]", cost: "Estimate | None") -> str:
+    if not planned:
+        return "Nothing to build."
+    counts = Counter(item.status for item in planned)
+    text = ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
+    if cost:
+        text += f" Estimated CPU time: {duration(cost.cached)} with the cache, {duration(cost.cold)} without."
+    return text

@@ -13,11 +13,13 @@ from farm.errors import BadInput
 _DECORATION = r"nvidia|geforce|tesla|amd|radeon|instinct|(?:sxm|pcie|nvl|hbm)\d?e?|\b\d+ ?gb\b"
 
 
-def _squeeze(text: str) -> str:
-    return re.sub(r"[\s_-]|rtx|gtx", "", re.sub(_DECORATION, "", text.lower()))
+def _normalize(text: str) -> str:
+    """One spelling for `NVIDIA GeForce RTX 4090`, `rtx-4090` and `4090`."""
+    bare = re.sub(_DECORATION, "", text.lower())
+    return re.sub(r"[\s_-]|rtx|gtx", "", bare)
 
 
-_BY_NAME = {_squeeze(name): arch for arch, names in DATA["gpus"].items() for name in names}
+_BY_NAME = {_normalize(name): arch for arch, names in DATA["gpus"].items() for name in names}
 
 
 @dataclass(frozen=True, order=True)
@@ -28,8 +30,8 @@ class Arch:
 
     @classmethod
     def parse(cls, text: str) -> "Arch":
-        """Read `8.0`, `80`, `sm_80`, `SM80`, `A100` or `gfx90a`. `sm90a` counts as sm90."""
-        word = _squeeze(text)
+        """Read `8.0`, `80`, `sm_80`, `SM80`, `A100` or `gfx90a`. `sm90a` is sm90: see `has_suffix`."""
+        word = _normalize(text)
         word = _BY_NAME.get(word, word)
         if found := re.fullmatch(r"(?:sm|compute)?([3-9]|[12]\d)\.?(\d)[af]?", word):
             return cls("sm", int(found[1] + found[2]))
@@ -43,7 +45,7 @@ class Arch:
 
     @property
     def kind(self) -> Literal["cuda", "rocm"]:
-        """That of the runtime which compiles for it."""
+        """The kind of runtime that compiles for it."""
         return "cuda" if self.family == "sm" else "rocm"
 
     @property
@@ -81,8 +83,26 @@ def parse_archs(text: str) -> Archs:
     """One wheel's architectures: `sm80`, `8.0+9.0` or `sm80sm90`."""
     if "ptx" in text.lower():
         raise BadInput(f"{text!r} asks for PTX, but wheels hold machine code only. Leave +PTX out.")
-    parts = re.split(r"(?i)\+|(?<=[0-9a])(?=sm|gfx)", text)
-    return tuple(sorted({Arch.parse(part) for part in parts}))
+    return tuple(sorted({Arch.parse(part) for part in split_archs(text)}))
+
+
+def split_archs(text: str) -> list[str]:
+    """Each architecture as it was written, whether joined with `+` or, as in a tag, with nothing."""
+    # One ends in a digit and perhaps letters, as sm90a and gfx90c do. The next starts with its family.
+    return re.sub(r"(?i)(\d[a-f]*)(?=sm|gfx)", r"\1+", text).split("+")
+
+
+def has_suffix(text: str) -> bool:
+    """Whether one architecture was written as one of nvcc's special targets, such as `sm90a` or `10.0f`.
+
+    Upstream chooses such a target for each file, so it is no part of an `Arch` or a tag.
+    """
+    return re.fullmatch(r"(?:sm|compute)?\d+\.?\d[af]", _normalize(text)) is not None
+
+
+def comes_only_with_arm(gpu_name: str) -> bool:
+    """Whether this GPU is sold only on a board with an Arm processor."""
+    return gpu_name in DATA.get("processors", {}).get("aarch64", ())
 
 
 def unserved(gpus: Iterable[Arch], code: Collection[Arch], exact: Collection[Arch] = ()) -> Archs:
@@ -91,7 +111,10 @@ def unserved(gpus: Iterable[Arch], code: Collection[Arch], exact: Collection[Arc
     def serves(arch: Arch, gpu: Arch) -> bool:
         return arch == gpu if arch in exact else arch.runs_on(gpu)
 
-    return tuple(gpu for gpu in gpus if not any(serves(arch, gpu) for arch in code))
+    def is_served(gpu: Arch) -> bool:
+        return any(serves(arch, gpu) for arch in code)
+
+    return tuple(gpu for gpu in gpus if not is_served(gpu))
 
 
 def exact_archs(targets: Iterable[str]) -> Archs:
@@ -99,8 +122,11 @@ def exact_archs(targets: Iterable[str]) -> Archs:
 
     One such file ties the whole wheel to that architecture, whatever its other files were compiled for.
     """
-    found = (re.fullmatch(r"sm(\d{2,3})a", target) for target in targets)
-    return tuple(sorted({Arch("sm", int(match[1])) for match in found if match}))
+    archs = set()
+    for target in targets:
+        if found := re.fullmatch(r"sm(\d{2,3})a", target):
+            archs.add(Arch("sm", int(found[1])))
+    return tuple(sorted(archs))
 
 
 def join_archs(archs: Archs, separator: str = "") -> str:

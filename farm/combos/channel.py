@@ -1,21 +1,20 @@
-"""Channels: which wheels fit a CUDA, a set of GPUs and a torch."""
+"""Channels list the wheels that fit a CUDA, a set of GPUs and a torch, which pip cannot tell by itself."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from farm.combos.arch import KNOWN_ARCHS, Archs, exact_archs, unserved
+from farm.combos.arch import KNOWN_ARCHS, Archs, exact_archs
+from farm.combos.combination import Combination
 from farm.combos.facts import TORCH_BUILDS
+from farm.combos.fit import mismatches
+from farm.combos.machine import Machine
+from farm.combos.requirements import required_torch as required_torch
 from farm.combos.tag import Tag
 from farm.combos.versions import Minor, Runtime
+from farm.combos.wheel_info import WheelInfo
 from farm.errors import BadInput
-
-_LATE = 999
 
 
 @dataclass(frozen=True)
@@ -31,16 +30,37 @@ class Channel:
     def parse(cls, text: str) -> "Channel":
         tag = Tag.parse(text)
         if tag.torch is None:
-            raise BadInput(f"{text!r} names no torch. A channel does, as in {tag}.torch2.11.")
+            raise BadInput(f"The channel {text!r} names no torch. Add the version, as in {tag}.torch2.11.")
         return cls(tag.runtime, tag.archs, tag.torch, tag.variant)
 
+    @classmethod
+    def of(cls, combination: Combination) -> "Channel":
+        return cls(combination.runtime, combination.archs, combination.torch)
+
+    @cached_property
+    def machine(self) -> Machine:
+        """Python, the processor and glibc are left open, because the installer checks those itself."""
+        return Machine.described(runtime=self.runtime, torch=self.torch, gpus=self.gpus)
+
+    def machine_with(self, python: Minor, processor: str) -> Machine:
+        return Combination(self.runtime, self.torch, python, self.gpus).as_machine(processor)
+
     def lists(self, tag: Tag | None) -> bool:
-        """Whether a wheel with this `long_tag` belongs here. It depends on nothing that can change."""
-        return (
-            tag is not None
-            and (tag.torch, tag.runtime, tag.variant) == (self.torch, self.runtime, self.variant)
-            and not unserved(self.gpus, tag.archs, tag.exact)
-        )
+        """Whether a wheel with this long tag belongs here. It depends on nothing that can change."""
+        # Most tags are for another torch, and are ruled out without more work.
+        if tag is None or tag.torch != self.torch:
+            return False
+        return self.serves(WheelInfo.tagged(tag), self.machine)
+
+    def serves(self, wheel: WheelInfo, machine: Machine) -> bool:
+        """Whether an installer on `machine`, one of this channel's, can get the wheel here and use it."""
+        # A wheel that does not state its torch and GPUs may fit, but a channel promises that it does.
+        if not wheel.is_ours or wheel.torch != self.torch:
+            return False
+        if wheel.variant != (self.variant or ""):
+            return False
+        # A variant's channel is chosen by name, so its user has whichever build of torch the variant needs.
+        return all(mismatch.axis == "build" for mismatch in mismatches(wheel, machine))
 
     def __str__(self) -> str:
         return str(Tag(self.runtime, self.gpus, self.torch, self.variant))
@@ -48,55 +68,34 @@ class Channel:
 
 def channels_of(tag: Tag) -> set[Channel]:
     """The channel of a wheel's own name, and that of each known GPU it runs on."""
+    return set(_channels_of(tag))
+
+
+@lru_cache(maxsize=1024)  # An export asks for the same few tags in every package.
+def _channels_of(tag: Tag) -> tuple[Channel, ...]:
     if tag.torch is None:
-        return set()
-    gpus = [tag.archs, *((gpu,) for gpu in (*KNOWN_ARCHS, *tag.archs))]
-    channels = (Channel(tag.runtime, each, tag.torch, tag.variant) for each in gpus)
-    return {channel for channel in channels if channel.lists(tag)}
+        return ()
+    single_gpus = [(gpu,) for gpu in (*KNOWN_ARCHS, *tag.archs)]
+    channels = [Channel(tag.runtime, gpus, tag.torch, tag.variant) for gpus in (tag.archs, *single_gpus)]
+    return tuple(channel for channel in channels if channel.lists(tag))
 
 
 @lru_cache(maxsize=16384)
 def long_tag(version: str, requires_dist: tuple[str, ...], targets: tuple[str, ...] = ()) -> Tag | None:
-    """The tag in a wheel's version, if it has one of ours. A short tag gains the torch that it requires.
+    """`WheelInfo.tag`, for a caller that has a version and no file name.
 
     `targets` are those that the gate found in the wheel.
     """
-    try:
-        tag = Tag.parse(Version(version).local or "")
-    except BadInput:
+    tag = WheelInfo.of(Version(version)).tag
+    if tag is None:
         return None
     return replace(tag, torch=tag.torch or required_torch(requires_dist), exact=exact_archs(targets))
 
 
-@lru_cache(maxsize=1024)
-def required_torch(requires_dist: tuple[str, ...]) -> Minor | None:
-    """The torch minor that these requirements allow, if there is just one."""
-    allowed = SpecifierSet(prereleases=True)
-    for requirement in map(Requirement, requires_dist):
-        if canonicalize_name(requirement.name) == "torch" and "extra" not in str(requirement.marker):
-            allowed &= requirement.specifier
-    named = [clause.version.removesuffix(".*") for clause in allowed]
-    minors = {(version.major, version.minor) for version in _probes(named) if version in allowed}
-    return Minor(*minors.pop()) if len(minors) == 1 else None
-
-
-def _probes(named: list[str]) -> Iterable[Version]:
-    """The named versions, and the first and a late release of the minors around them."""
-    for text in named:
-        try:
-            version = Version(text)
-        except ValueError:  # `===` takes any text
-            continue
-        yield version
-        major, minor = version.major, version.minor
-        around = [f"{major}.{near}" for near in range(max(minor - 1, 0), minor + 2)]
-        yield from (
-            Version(f"{each}.{patch}") for each in (*around, "0.0", f"{_LATE}.0") for patch in (0, _LATE)
-        )
-
-
 def torch_index(tag: Tag) -> str | None:
     """Where the torch for this tag is published, unless the default index has it."""
-    if build := tag.torch and TORCH_BUILDS.get((tag.torch, tag.runtime)):
-        return build.index
+    torch_build = TORCH_BUILDS.get((tag.torch, tag.runtime)) if tag.torch else None
+    if torch_build:
+        return torch_build.index
+    # A variant may be for a container's own torch, which no index has.
     return None if tag.variant else tag.runtime.torch_index

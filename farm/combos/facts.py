@@ -7,10 +7,13 @@ from farm.combos.data import DATA
 from farm.combos.versions import Minor, Runtime
 
 _OLD_ABI_GCC = 9
+"""The gcc that built every torch with the pre-C++11 ABI."""
 
 
 @dataclass(frozen=True)
 class Cuda:
+    """A release of the CUDA toolkit. `facts.toml` explains the fields."""
+
     version: Minor
     newest_gcc: int
     newest_managed_gcc: int
@@ -50,25 +53,28 @@ class TorchBuild:
 
     @property
     def requirement(self) -> str:
+        # `==` would also take a build with a local version, which is for another CUDA.
         return f"torch==={self.version}" if self.is_default else f"torch=={self.version}+{self.runtime}"
 
 
-CUDAS: dict[Minor, Cuda] = {
-    Minor.of(version): Cuda(
-        Minor.of(version),
-        row["gcc"],
-        row.get("managed_gcc", row["gcc"]),
-        row["driver"],
-        Arch.parse(row["oldest"]),
-        Arch.parse(row["newest"]),
-        frozenset(map(Arch.parse, row.get("lacks", []))),
-        row.get("managed", True),
+def _cuda(version: str) -> Cuda:
+    row = DATA["cuda"][version]
+    return Cuda(
+        version=Minor.of(version),
+        newest_gcc=row["gcc"],
+        newest_managed_gcc=row.get("managed_gcc", row["gcc"]),
+        least_driver=row["driver"],
+        oldest=Arch.parse(row["oldest"]),
+        newest=Arch.parse(row["newest"]),
+        lacks=frozenset(map(Arch.parse, row.get("lacks", []))),
+        is_managed=row.get("managed", True),
     )
-    for version, row in DATA["cuda"].items()
-}
 
 
-def _span(first: str, last: str) -> tuple[Minor, ...]:
+CUDAS: dict[Minor, Cuda] = {Minor.of(version): _cuda(version) for version in DATA["cuda"]}
+
+
+def _pythons_between(first: str, last: str) -> tuple[Minor, ...]:
     return tuple(Minor(3, minor) for minor in range(Minor.of(first).minor, Minor.of(last).minor + 1))
 
 
@@ -79,7 +85,7 @@ def _torch_build(torch: str, cuda: str) -> TorchBuild:
         torch=Minor.of(torch),
         runtime=Runtime.cuda(cuda),
         version=row["version"],
-        pythons=_span(*row["python"]),
+        pythons=_pythons_between(*row["python"]),
         is_default=cuda == row["default"],
         cxx11_abi=not old_abi,
         glibc=Minor(2, 17) if old_abi else Minor(2, 28),
@@ -101,14 +107,15 @@ def builds_of(torch: Minor) -> list[TorchBuild]:
     return [build for build in TORCH_BUILDS.values() if build.torch == torch]
 
 
-PUBLISHED: dict[tuple[Minor, Runtime], tuple[Minor, ...]] = {
-    **{pair: build.pythons for pair, build in TORCH_BUILDS.items()},
-    **{
-        (Minor.of(torch), Runtime.rocm(rocm)): _span(first, last)
-        for torch, (first, last, *rocms) in DATA["torch"]["rocm"].items()
-        for rocm in rocms
-    },
-}
+def _published() -> dict[tuple[Minor, Runtime], tuple[Minor, ...]]:
+    pythons = {pair: build.pythons for pair, build in TORCH_BUILDS.items()}
+    for torch, (first_python, last_python, *rocms) in DATA["torch"]["rocm"].items():
+        for rocm in rocms:
+            pythons[Minor.of(torch), Runtime.rocm(rocm)] = _pythons_between(first_python, last_python)
+    return pythons
+
+
+PUBLISHED = _published()
 """The Pythons of each of PyTorch's builds, for CUDA and for ROCm."""
 
 FIRST_ROCM = {Arch.parse(arch): Minor.of(version) for arch, version in DATA["rocm"]["first"].items()}

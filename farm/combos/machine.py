@@ -1,25 +1,51 @@
-"""A machine and one Python on it, as far as binaries care: the `--facts` format."""
+"""A machine and one Python on it, as far as binaries care. Its fields are the `--facts` format."""
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from farm.combos.arch import Arch, Archs
+from farm.combos.arch import Arch, Archs, join_archs
 from farm.combos.facts import TORCH_BUILDS, builds_of
 from farm.combos.versions import Minor, Runtime, parse_python
+from farm.errors import BadInput
 from farm.hashing import digest
 
-_PROCESSORS = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
+OPEN = ""
+"""In place of a Python, a processor or a glibc that is not known. Any wheel fits it."""
+DEFAULT_PROCESSOR = "x86_64"
+PROCESSORS = (DEFAULT_PROCESSOR, "aarch64")
+"""Those for which there are builds of torch with CUDA."""
+
+_PROCESSOR_SPELLINGS = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 _OPTIONAL = ("free_threaded", "torch_packager", "torch_archs", "torch_sees_gpus", "nvcc")
+"""Written to a facts file only where they say something, so that usual files stay short."""
+
+
+def _processor_name(text: str) -> str:
+    name = text.strip().lower()
+    return _PROCESSOR_SPELLINGS.get(name, name)
+
+
+def parse_processor(text: str) -> str:
+    name = _processor_name(text)
+    if name not in PROCESSORS:
+        raise BadInput(f"{text!r} is not a processor that wheels are built for. Use x86_64 or aarch64.")
+    return name
 
 
 def _version(parse: Callable[[str], object]) -> AfterValidator:
     """Keep a version as a program reported it. Other spellings, such as `cu128`, go through `parse`."""
-    return AfterValidator(lambda text: text if re.match(r"\d\d?\.\d", text) else str(parse(text)))
+
+    def validate(text: str) -> str:
+        is_dotted = re.match(r"\d\d?\.\d", text)
+        return text if is_dotted else str(parse(text))
+
+    return AfterValidator(validate)
 
 
 def _driver(text: str) -> str:
@@ -30,20 +56,31 @@ def _driver(text: str) -> str:
 
 def _gpus(value: Any) -> Any:
     listed = value.split(",") if isinstance(value, str) else value or []
+    if not isinstance(listed, list):
+        return listed  # pydantic says what is wrong with it
     # ROCm adds a GPU's settings to its name: gfx90a:sramecc+:xnack-.
-    return [str(Arch.parse(str(gpu).split(":")[0])) for gpu in listed] if isinstance(listed, list) else listed
+    return [str(Arch.parse(str(gpu).split(":")[0])) for gpu in listed]
 
 
 def _packages(versions: dict[str, str]) -> dict[str, str]:
     return {canonicalize_name(name): version for name, version in versions.items()}
 
 
+@lru_cache(maxsize=256)  # It is asked for again for each wheel that is ranked.
+def _distinct_archs(gpus: tuple[str, ...]) -> Archs:
+    return tuple(sorted({Arch.parse(gpu) for gpu in gpus}))
+
+
 class Machine(BaseModel):
+    """One that was probed or read from a facts file, or one that is only partly `described`."""
+
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     python: Annotated[str, _version(parse_python)]
-    machine: Annotated[str, AfterValidator(lambda name: _PROCESSORS.get(name.lower(), name.lower()))]
+    machine: Annotated[str, AfterValidator(_processor_name)]
+    """The processor, as `platform.machine()` names it."""
     glibc: Annotated[str, _version(Minor.of)] | None
+    """None on a system with another C library, such as Alpine."""
     torch: Annotated[str, AfterValidator(str.lower), _version(Minor.of)] | None = None
     torch_cuda: Annotated[str, _version(lambda text: Runtime.cuda(text).version)] | None = None
     torch_hip: Annotated[str, _version(lambda text: Runtime.rocm(text).version)] | None = None
@@ -60,8 +97,46 @@ class Machine(BaseModel):
     torch_sees_gpus: bool = False
     nvcc: Annotated[str, _version(lambda text: Runtime.cuda(text).version)] | None = None
 
+    @classmethod
+    def described(
+        cls,
+        *,
+        runtime: Runtime | None = None,
+        torch: Minor | None = None,
+        python: Minor | None = None,
+        gpus: Archs = (),
+        processor: str = OPEN,
+    ) -> "Machine":
+        """The machine that a channel, a choice in the picker or a combination stands for.
+
+        It has PyTorch's own build of `torch` for `runtime`. What is not given is left open.
+        """
+        toolkits = {runtime.kind: str(runtime.version)} if runtime else {}
+        # Without validation, which keeps a facts file from leaving anything open.
+        return cls.model_construct(
+            python=str(python) if python else OPEN,
+            machine=processor,
+            glibc=OPEN,
+            torch=f"{torch}+{runtime}" if torch and runtime else None,
+            torch_cuda=toolkits.get("cuda"),
+            torch_hip=toolkits.get("rocm"),
+            gpus=tuple(map(str, gpus)),
+        )
+
     def as_facts(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={name for name in _OPTIONAL if not getattr(self, name)})
+        unset = {name for name in _OPTIONAL if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unset)
+
+    @property
+    def marker_environment(self) -> dict[str, str]:
+        """The values with which a requirement's marker is evaluated for this machine."""
+        return {
+            "python_version": str(Minor.of(self.python)),
+            "python_full_version": self.python,
+            "platform_machine": self.machine,
+            "platform_system": "Linux",
+            "sys_platform": "linux",
+        }
 
     @property
     def runtime(self) -> Runtime | None:
@@ -72,7 +147,7 @@ class Machine(BaseModel):
 
     @property
     def archs(self) -> Archs:
-        return tuple(sorted({Arch.parse(gpu) for gpu in self.gpus}))
+        return _distinct_archs(self.gpus)
 
     @property
     def has_release_version(self) -> bool:
@@ -86,7 +161,9 @@ class Machine(BaseModel):
         if version.is_prerelease or version.is_postrelease:
             return False
         if version.local:
+            # ROCm builds may add a patch number: 2.5.1+rocm6.2.4.
             return re.fullmatch(rf"{self.runtime}(\.\d+)?", version.local) is not None
+        # PyPI's builds have no local version. A release that is newer than the facts is taken on trust.
         return (torch, self.runtime) in TORCH_BUILDS or not builds_of(torch)
 
     @property
@@ -100,16 +177,23 @@ class Machine(BaseModel):
     @property
     def variant(self) -> str:
         """What a tag says of a torch that is not a release build."""
-        return "" if self.has_release_torch else "local" + digest([self.torch, self.cxx11_abi])[:8]
+        if self.has_release_torch:
+            return ""
+        return "local" + digest([self.torch, self.cxx11_abi])[:8]
 
     def __str__(self) -> str:
-        torch = f"torch {self.torch} ({self.runtime.title if self.runtime else 'CPU'})"
-        parts = [
-            f"Python {self.python}",
-            torch if self.torch else "no torch",
-            " and ".join(map(str, self.archs)) or "no GPU",
-            self.driver and f"driver {self.driver}",
-            f"glibc {self.glibc}" if self.glibc else "no glibc",
-            self.machine,
-        ]
-        return ", ".join(filter(None, parts))
+        parts = []
+        if self.python != OPEN:
+            parts.append(f"Python {self.python}")
+        if self.torch:
+            parts.append(f"torch {self.torch} ({self.runtime.title if self.runtime else 'CPU'})")
+        else:
+            parts.append("no torch")
+        parts.append(join_archs(self.archs, " and ") or "no GPU")
+        if self.driver:
+            parts.append(f"driver {self.driver}")
+        if self.glibc != OPEN:
+            parts.append(f"glibc {self.glibc}" if self.glibc else "no glibc")
+        if self.machine != OPEN:
+            parts.append(self.machine)
+        return ", ".join(parts)

@@ -36,22 +36,20 @@ class Tag:
         if not found:
             raise BadInput(f"{text!r} is not a tag such as cu130sm90.torch2.11.")
         torch = Minor.of(found["torch"]) if found["torch"] else None
-        # An AMD architecture may end in any letter, so they are parted by how they start.
-        archs = parse_archs("+".join(re.findall(r"sm\d+|gfx[0-9a-f]+", found["archs"])))
-        return cls(Runtime.parse(found["runtime"]), archs, torch, found["variant"])
+        return cls(Runtime.parse(found["runtime"]), parse_archs(found["archs"]), torch, found["variant"])
 
     def __str__(self) -> str:
-        segments = [
-            f"{self.runtime}{join_archs(self.archs)}",
-            self.torch and f"torch{self.torch}",
-            self.variant,
-        ]
-        return ".".join(segment for segment in segments if segment)
+        segments = [f"{self.runtime}{join_archs(self.archs)}"]
+        if self.torch:
+            segments.append(f"torch{self.torch}")
+        if self.variant:
+            segments.append(self.variant)
+        return ".".join(segments)
 
 
 @dataclass(frozen=True)
 class WheelName:
-    """The file name of a tagged wheel."""
+    """The file name of a wheel that wheelfarm builds. `WheelInfo` reads the name of any wheel."""
 
     name: NormalizedName
     version: Version
@@ -72,13 +70,15 @@ class WheelName:
             raise BadInput(f"{filename!r} is not the name of a wheel: {error}") from None
         if not version.local:
             raise BadInput(f"{filename} has no tag in its version, such as +cu130sm90.torch2.11.")
-        platforms = [found for tag in tags if (found := manylinux_of(tag.platform))]
+        platforms = list(filter(None, (manylinux_of(tag.platform) for tag in tags)))
         pythons = {tag.interpreter for tag in tags if tag.abi == tag.interpreter}
         if not platforms or len(pythons) != 1:
             raise BadInput(f"{filename} is not a manylinux wheel for one version of CPython.")
         glibc, machine = min(platforms)
-        tag, python = Tag.parse(version.local), parse_python(pythons.pop())
-        return cls(name, Version(version.public), tag, python, glibc, machine, build[0] if build else 0)
+        tag = Tag.parse(version.local)
+        python = parse_python(pythons.pop())
+        revision = build[0] if build else 0
+        return cls(name, Version(version.public), tag, python, glibc, machine, revision)
 
     @property
     def full_version(self) -> str:
@@ -116,6 +116,7 @@ class WheelName:
 
 
 def manylinux_of(platform: str) -> tuple[Minor, str] | None:
+    """The glibc and the processor of a platform tag, if it is a manylinux one."""
     if found := re.fullmatch(r"manylinux_(\d{1,9})_(\d{1,9})_(\w+)", platform):
         return Minor(int(found[1]), int(found[2])), found[3]
     legacy, _, machine = platform.partition("_")

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from farm.combos.data import DATA
-from farm.errors import BadInput
+from farm.errors import BadInput, Refused
 
 _DOTTED = r"(\d{1,2})\.(\d{1,2})(?:\.\d+)*"
+_PYTHON_PREFIX = "(?:python|cpython|py|cp)?"
+_PYTHON_SPELLINGS = [_PYTHON_PREFIX + _DOTTED, _PYTHON_PREFIX + r"(3)(\d{1,2})"]
+_TORCH = rf"(?:pytorch|torch)?v?{_DOTTED}(?:\.[*x])?"
 
 
 class Minor(NamedTuple):
@@ -31,24 +34,54 @@ class Minor(NamedTuple):
         raise BadInput(f"{version!r} is not a version such as 2.11.")
 
 
-def _squeeze(text: str) -> str:
+def _normalize(text: str) -> str:
     return re.sub(r"[\s_=-]", "", text).lower()
 
 
 def _parse(text: str, patterns: list[str], what: str, example: str) -> Minor:
     for pattern in patterns:
-        if found := re.fullmatch(pattern, _squeeze(text)):
+        if found := re.fullmatch(pattern, _normalize(text)):
             return Minor(int(found[1]), int(found[2]))
     raise BadInput(f"{text!r} is not a {what} version. Give major and minor, as in {example}.")
 
 
 def parse_python(text: str) -> Minor:
-    prefix = "(?:python|cpython|py|cp)?"
-    return _parse(text, [prefix + _DOTTED, prefix + r"(3)(\d{1,2})"], "Python", '"3.12"')
+    for spelling in _PYTHON_SPELLINGS:
+        if found := re.fullmatch(spelling + "t", _normalize(text)):
+            raise Refused(free_threaded_obstacle(Minor(int(found[1]), int(found[2]))))
+    return _parse(text, _PYTHON_SPELLINGS, "Python", '"3.12"')
+
+
+def free_threaded_obstacle(python: Minor) -> str:
+    interpreter = f"cp{python.major}{python.minor}"
+    return (
+        f"wheelfarm cannot build for the free-threaded Python {python}t: it needs {interpreter}t wheels, "
+        f"and cannot load the {interpreter} wheels that wheelfarm makes. Use a regular Python {python}."
+    )
 
 
 def parse_torch(text: str) -> Minor:
-    return _parse(text, [rf"(?:pytorch|torch)?v?{_DOTTED}(?:\.[*x])?"], "torch", '"2.11"')
+    return _parse(text, [_TORCH], "torch", '"2.11"')
+
+
+def parse_torch_build(text: str) -> tuple[Minor, "Runtime | None"]:
+    """Also read what `torch.__version__` prints, such as `2.11.0+cu130`, which gives the runtime too."""
+    # The plus is optional because in an address it arrives as a space.
+    found = re.fullmatch(rf"{_TORCH}\+?(?P<build>cpu|cu\d+|rocm[\d.]+)", _normalize(text))
+    if not found:
+        if "+" in text:
+            raise BadInput(
+                f"{text!r} is not one of PyTorch's release builds, such as 2.11.0+cu130. "
+                "To build for a nightly's or a container's torch, use --toolchain host where it is installed."
+            )
+        return parse_torch(text), None
+    torch = Minor(int(found[1]), int(found[2]))
+    if found["build"] == "cpu":
+        raise Refused(
+            f"torch {text.strip()} is a CPU build, which cannot load GPU extensions. "
+            f"Name a build for CUDA or ROCm, or just the version, {torch}."
+        )
+    return torch, Runtime.parse(found["build"])
 
 
 @dataclass(frozen=True, order=True)
@@ -69,7 +102,7 @@ class Runtime:
 
     @classmethod
     def parse(cls, text: str) -> "Runtime":
-        return cls.rocm(text) if _squeeze(text).startswith("rocm") else cls.cuda(text)
+        return cls.rocm(text) if _normalize(text).startswith("rocm") else cls.cuda(text)
 
     @property
     def title(self) -> str:

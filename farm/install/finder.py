@@ -1,25 +1,21 @@
-"""The wheels of one package that fit a machine, best first; or the one thing that rules them out."""
+"""The wheels of one package that fit a machine, best first; or what rules them out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-
 from farm.combos import Machine, join_archs
-from farm.combos.fit import Mismatch, mismatches, nativeness, remoteness
-from farm.doctor.versions import applicable, name_of, parse_version, within
+from farm.combos.fit import Mismatch, mismatches, remoteness
+from farm.combos.rank import rank
+from farm.doctor.versions import parse_version, within
 from farm.errors import Refused
-from farm.install.index import Candidate, Index
+from farm.install.candidate import Candidate
+from farm.install.index import Index
 from farm.install.request import InstallRequest, Variants
-
-_EVIDENCE = {"gpu-tested": 2, "import-tested": 1}
 
 
 class NothingFits(Refused):
-    def __init__(self, want: InstallRequest, reason: str) -> None:
-        super().__init__(f"No wheel of {want.module or want.requirement} fits this machine.\n{reason}")
-        self.want = want
+    def __init__(self, request: InstallRequest, reason: str) -> None:
+        super().__init__(f"No wheel of {request.module or request.requirement} fits this machine.\n{reason}")
+        self.want = request
 
 
 @dataclass
@@ -28,89 +24,85 @@ class WheelFinder:
     index: Index | None
     variants: Variants = field(default_factory=Variants)
     built: list[Candidate] = field(default_factory=list)
+    """The wheels that `install --build` has made in this run."""
 
     def offers(self, name: str) -> list[Candidate]:
-        return [*(self.index.offers(name) if self.index else ()), *(o for o in self.built if o.name == name)]
+        """Every wheel of a package, whether or not it fits."""
+        listed = self.index.offers(name) if self.index else []
+        return listed + [candidate for candidate in self.built if candidate.name == name]
 
-    def fitting(self, want: InstallRequest) -> list[Candidate]:
-        matching = self._matching(want)
-        faults = {offer.filename: self._misfits(offer, want) for offer in matching}
-        fitting = [offer for offer in matching if not faults[offer.filename]]
-        offered = [offer for offer in fitting if not self._withheld(offer, want)]
-        if not self.machine.archs and any(offer.claims.archs for offer in offered):
-            have = sorted({arch for offer in offered for arch in offer.claims.archs})
-            raise no_gpu(f"The index has {want.name} for {join_archs(tuple(have), ', ')}.")
-        if offered:
-            return sorted(offered, key=self._rank, reverse=True)
+    def fitting(self, request: InstallRequest) -> list[Candidate]:
+        """The wheels that may be installed, best first. Raises `NothingFits` if there are none."""
+        candidates = sorted(self._matching(request), key=self._rank, reverse=True)
+        fitting = [candidate for candidate in candidates if not self._mismatches(candidate, request)]
+        installable = [candidate for candidate in fitting if not self._why_withheld(candidate, request)]
+        if installable:
+            self._require_gpu(installable, request)
+            return installable
         if fitting:
-            best = max(fitting, key=self._rank)
-            raise NothingFits(want, f"{best.filename} would, but {self._withheld(best, want)}")
-        shown = [offer for offer in matching if not self._withheld(offer, want)] or matching
-        nearest = min(
-            sorted(shown, key=self._rank, reverse=True), key=lambda o: remoteness(faults[o.filename])
-        )
-        first, *others = faults[nearest.filename]
-        also = f" It is also for {' and '.join(each.wheel for each in others)}." if others else ""
-        raise NothingFits(want, f"The nearest is {nearest.filename}.\nIt {first}.{also}")
+            best = fitting[0]
+            raise NothingFits(request, f"{best.filename} would fit, but {self._why_withheld(best, request)}")
+        raise NothingFits(request, self._describe_closest(candidates, request))
 
-    def _matching(self, want: InstallRequest) -> list[Candidate]:
-        if not (offers := self.offers(want.name)):
-            raise NothingFits(
-                want, f"{self.index.root} has none at all." if self.index else "There is no index."
-            )
-        if not (matching := [o for o in offers if within(str(o.version), want.requirement.specifier)]):
-            versions = sorted({Version(offer.version.public) for offer in offers})
-            raise NothingFits(want, f"None has that version. There are {', '.join(map(str, versions))}.")
+    def _matching(self, request: InstallRequest) -> list[Candidate]:
+        """Those with the version and the module that were asked for."""
+        candidates = self.offers(request.name)
+        if not candidates:
+            reason = f"{self.index.root} has none at all." if self.index else "There is no index."
+            raise NothingFits(request, reason)
+        specifier = request.requirement.specifier
+        matching = [candidate for candidate in candidates if within(str(candidate.version), specifier)]
+        if not matching:
+            releases = sorted({candidate.info.release for candidate in candidates})
+            raise NothingFits(request, f"None has that version. There are {', '.join(map(str, releases))}.")
+        if not request.module:
+            return matching
         # A wheel may hold more modules than it lists, so with none listing it the import must tell.
-        return [offer for offer in matching if want.module and offer.lists(want.module)] or matching
+        return [candidate for candidate in matching if candidate.lists(request.module)] or matching
 
-    def _misfits(self, offer: Candidate, want: InstallRequest) -> list[Mismatch]:
-        found = mismatches(offer.claims, self.machine)
-        if offer.evidence == "foreign" and offer.claims.trim and not offer.claims.torch_variant:
-            # Somebody else's variant may well be for this container's torch. Whoever asks for it knows.
-            found = [misfit for misfit in found if misfit.axis != "build"]
-        axes = {misfit.axis for misfit in found}
-        return found + [misfit for misfit in self._unmet(offer, want) if misfit.axis not in axes]
+    def _require_gpu(self, candidates: list[Candidate], request: InstallRequest) -> None:
+        """Without a GPU every architecture fits, and a guess would fail only when the first kernel runs."""
+        archs = sorted({arch for candidate in candidates for arch in candidate.info.archs})
+        if archs and not self.machine.archs:
+            raise no_gpu(f"The index has {request.name} for {join_archs(tuple(archs), ', ')}.")
 
-    def _unmet(self, offer: Candidate, want: InstallRequest) -> Iterator[Mismatch]:
-        """What the metadata asks for beyond the name."""
-        machine = self.machine
-        for each in applicable(offer.requires_dist, machine, want.requirement.extras):
-            if name_of(each) == "torch" and not within(machine.torch or "", each.specifier):
-                yield Mismatch("torch", str(each), f"this is torch {machine.torch}")
-        if not within(machine.python, SpecifierSet(offer.requires_python or "")):
-            yield Mismatch("python", f"Python {offer.requires_python}", f"this is Python {machine.python}")
+    def _describe_closest(self, candidates: list[Candidate], request: InstallRequest) -> str:
+        # It is no help to hear of a wheel that would not be installed even if it did fit.
+        shown = [candidate for candidate in candidates if not self._why_withheld(candidate, request)]
+        closest = min(
+            shown or candidates, key=lambda candidate: remoteness(self._mismatches(candidate, request))
+        )
+        gravest, *others = self._mismatches(closest, request)
+        text = f"The closest is {closest.filename}.\nIt {gravest}."
+        if others:
+            text += f" It is also for {' and '.join(mismatch.wheel for mismatch in others)}."
+        return text
 
-    def _withheld(self, offer: Candidate, want: InstallRequest) -> str | None:
-        """Why it is only for those who ask for it."""
-        claims = offer.claims
-        pins = (pin.version for pin in want.requirement.specifier if pin.operator in ("==", "==="))
-        if offer.version in map(parse_version, pins) or offer in self.built:
+    def _why_withheld(self, candidate: Candidate, request: InstallRequest) -> str | None:
+        """Why it is only for those who ask for it by its exact version or its variant."""
+        wheel = candidate.info
+        pins = [
+            clause.version for clause in request.requirement.specifier if clause.operator in ("==", "===")
+        ]
+        if wheel.version in map(parse_version, pins) or candidate in self.built:
             return None
-        if offer.yanked:
-            return f"it was withdrawn: {offer.yanked}"
-        if not self.variants.admit(claims):
-            return f"a variant is offered only to those who ask for it. Add --variant {claims.variant}."
-        if not claims.torch and (claims.runtime or any(tag.abi != "none" for tag in claims.platforms)):
+        if wheel.yanked:
+            return f"it was withdrawn: {wheel.yanked}"
+        if not self.variants.admit(wheel):
+            return f"a variant is offered only to those who ask for it. Add --variant {wheel.variant}."
+        # Compiled code works with one torch only. Pure Python needs to name none.
+        is_compiled = wheel.runtime or any(tag.abi != "none" for tag in wheel.platforms)
+        if is_compiled and not wheel.torch:
             return (
-                f"nothing says which torch it was built for. To take it all the same, ask for '{offer.pin}'."
+                f"nothing says which torch it was built for. To take it all the same, ask for '{wheel.pin}'."
             )
         return None
 
-    def _rank(self, offer: Candidate) -> tuple[object, ...]:
-        claims = offer.claims
-        return (
-            not offer.yanked,
-            claims.trim in self.variants.trims,
-            claims.is_ours,  # only our tags vouch for the GPU
-            not offer.version.is_prerelease,
-            Version(offer.version.public),
-            nativeness(claims.archs, self.machine.archs),
-            offer.revision,
-            _EVIDENCE.get(offer.evidence, 0),
-            -len(claims.archs),
-            offer.filename,
-        )
+    def _mismatches(self, candidate: Candidate, request: InstallRequest) -> list[Mismatch]:
+        return mismatches(candidate.info, self.machine, request.requirement.extras)
+
+    def _rank(self, candidate: Candidate) -> tuple[object, ...]:
+        return rank(candidate.info, self.machine, self.variants.trims)
 
 
 def no_gpu(more: str = "") -> Refused:

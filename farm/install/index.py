@@ -3,21 +3,16 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import requests
 from packaging.specifiers import SpecifierSet
-from packaging.utils import parse_wheel_filename
-from packaging.version import Version
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from farm.combos.arch import exact_archs
 from farm.combos.tag import MAX_FILENAME_LENGTH
-from farm.combos.wheel_info import WheelInfo
-from farm.doctor.versions import parse_requirements
+from farm.install.candidate import Candidate
 from farm.errors import FarmError
 from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit
 from farm.install.connection import IndexAddress, index_session
@@ -33,53 +28,6 @@ _ANSWER_TIMEOUT = 8
 _DOWNLOAD_TIMEOUT = (8, 60)
 """To connect, and of silence. A wheel may have to come from a bucket first."""
 T = TypeVar("T", bound=BaseModel)
-
-
-class Candidate(BaseModel):
-    filename: str = Field(pattern=r"^[\w.+!-]+\.whl$")
-    sha256: str = Field(pattern="^[0-9a-f]{64}$")
-    size: int
-    evidence: str
-    url: str = ""
-    """Relative to the index's root. A wheel built here has none."""
-    yanked: bool | str | None = False
-    modules: tuple[str, ...] = ()
-    requires_dist: tuple[str, ...] = ()
-    requires_python: str | None = None
-    archs: tuple[str, ...] = ()
-    """The targets that the gate found in it, such as `sm100a`."""
-
-    @field_validator("filename")
-    @classmethod
-    def _is_a_wheel(cls, filename: str) -> str:
-        parse_wheel_filename(filename)
-        return filename
-
-    @cached_property
-    def name(self) -> str:
-        return parse_wheel_filename(self.filename)[0]
-
-    @cached_property
-    def version(self) -> Version:
-        return parse_wheel_filename(self.filename)[1]
-
-    @cached_property
-    def revision(self) -> int:
-        return next(iter(parse_wheel_filename(self.filename)[2]), 0)  # type: ignore[return-value]
-
-    @cached_property
-    def claims(self) -> WheelInfo:
-        claims = WheelInfo.of(self.version, parse_requirements(self.requires_dist))
-        exact = claims.exact or exact_archs(self.archs)
-        return replace(claims, platforms=parse_wheel_filename(self.filename)[3], exact=exact)
-
-    @property
-    def pin(self) -> str:
-        return f"{self.name}=={self.version}"
-
-    def lists(self, module: str) -> bool:
-        """By that name, or as a part of a dotted one."""
-        return any(module in (each, *each.split(".")) for each in self.modules)
 
 
 def _with_short_filename(wheel: object) -> object:

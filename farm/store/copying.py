@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from farm.combos.channel import Channel, long_tag
+from farm.combos.channel import Channel
+from farm.combos.wheel_info import WheelInfo
 from farm.errors import BadInput, FarmError
 from farm.store import layout
 from farm.store.journal import repair_advice
@@ -154,14 +155,17 @@ def _attempt(step: Callable[[], None]) -> str | None:
 def _chosen(ledger: Ledger, channels: Sequence[Channel]) -> list[Entry]:
     if not channels:
         return list(ledger.entries())
-    tags = {
-        entry: long_tag(entry.filename.split("-")[1], entry.requires_dist, entry.archs)
-        for entry in ledger.entries()
-    }
-    if empty := [str(channel) for channel in channels if not any(map(channel.lists, tags.values()))]:
-        held = ", ".join(sorted({str(tag) for tag in tags.values() if tag and tag.torch})[:20]) or "none"
-        raise BadInput(f"No wheel fits {', '.join(empty)}. The store's tags include: {held}.")
-    return [entry for entry, tag in tags.items() if any(channel.lists(tag) for channel in channels)]
+    tags = {entry: WheelInfo.listed(entry).tag for entry in ledger.entries()}
+    distinct_tags = set(tags.values())
+    # An empty channel is most likely a typing mistake, and must not pass for a finished mirror.
+    empty = [str(channel) for channel in channels if not any(map(channel.lists, distinct_tags))]
+    if empty:
+        examples = sorted({str(tag) for tag in distinct_tags if tag and tag.torch})[:20]
+        raise BadInput(
+            f"No wheel fits {', '.join(empty)}. The store's tags include: {', '.join(examples) or 'none'}."
+        )
+    listed = {tag for channel in channels for tag in filter(channel.lists, distinct_tags)}
+    return [entry for entry, tag in tags.items() if tag in listed]
 
 
 def _copy_wheel(

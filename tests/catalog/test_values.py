@@ -11,9 +11,12 @@ from farm.combos import (
     Runtime,
     Tag,
     WheelName,
+    join_archs,
     parse_archs,
     parse_python,
 )
+from farm.combos.requirements import allows
+from farm.combos.wheel_info import WheelInfo
 from farm.errors import BadInput
 
 
@@ -96,3 +99,33 @@ def test_a_file_name_reads_back_as_what_made_it(build, archs, short, variant, re
 
 def test_a_rocm_tag_reads_back():
     assert str(Tag.parse("+rocm6.4gfx90agfx942.torch2.8")) == "rocm6.4gfx90agfx942.torch2.8"
+
+
+@given(st.sets(st.integers(0x100, 0x12FF).map(lambda number: Arch("gfx", number)), min_size=1, max_size=3))
+def test_amd_architectures_read_back_whatever_letter_they_end_in(archs):
+    archs = tuple(sorted(archs))
+    assert parse_archs(join_archs(archs)) == parse_archs(join_archs(archs, "+")) == archs
+    tag = Tag(Runtime.rocm("6.4"), archs, Minor(2, 8))
+    assert Tag.parse(str(tag)) == tag
+
+
+def test_gfx90c_is_parted_from_what_follows_it():
+    both = parse_archs("gfx90c+gfx942")
+    assert parse_archs("gfx90cgfx942") == both
+    assert WheelInfo.of(Version("1+rocm6.4gfx90cgfx942.torch2.8")).archs == both
+    assert WheelInfo.of(Version("1+rocm6.4.gfx90cgfx942")).archs == both
+
+
+@pytest.mark.parametrize(
+    ("specifier", "version", "allowed"),
+    [
+        ("==2.11.1", "2.11+cu130", True),
+        ("==2.11.1", "2.11.0+cu130", False),
+        ("==2.0.1+cu118", "2.0+cu118", True),
+        ("==2.0.1+cu118", "2.0+cu117", False),
+        (">=3.12.1", "3.12", True),
+        (">=3.13", "3.12", False),
+    ],
+)
+def test_a_version_without_its_patch_stands_for_any_patch(specifier, version, allowed):
+    assert allows(specifier, version) is allowed

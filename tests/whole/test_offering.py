@@ -38,8 +38,8 @@ def test_code_for_one_exact_gpu_is_offered_to_no_other(tmp_path, target, runs_on
 
 
 def test_a_foreign_name_keeps_the_suffix():
-    claims = WheelInfo.of(Version("1.0+cu130.sm90asm100a.sm120"))
-    assert (len(claims.archs), claims.exact) == (3, (Arch.parse("sm90"), Arch.parse("sm100")))
+    info = WheelInfo.of(Version("1.0+cu130.sm90asm100a.sm120"))
+    assert (len(info.archs), info.exact) == (3, (Arch.parse("sm90"), Arch.parse("sm100")))
 
 
 def test_a_yanked_wheel_is_not_called_built_and_not_served_as_the_one_to_install(tmp_path):

@@ -1,0 +1,106 @@
+"""Where a package stands for one machine. The picker's answer and each mark of the grid come from here."""
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from farm.catalog import Build, Recipe, Selection, expand
+from farm.combos import Combination
+from farm.combos.channel import Channel
+from farm.combos.rank import rank
+from farm.combos.status import BuildStatus, build_status
+from farm.combos.wheel_info import WheelInfo
+from farm.store import Event
+from index_server.contents import ListedWheel, Package
+from index_server.fitting import best
+
+NEVER_BUILT = "never-built"
+"""The API's word for a build that can be made and is not listed."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """It is never stale: that takes the wheel's record and the recipe's source, which only a plan reads."""
+
+    status: BuildStatus
+    wheel: ListedWheel | None
+    """The best that fits, which may be yanked or held."""
+    build: Build | None = None
+    """What would make a wheel, where none is available and there is a recipe."""
+    failure: Event | None = None
+
+
+def standing(
+    package: Package, combination: Combination, processor: str, release: Version | None = None
+) -> Standing:
+    """The combination's architectures are the machine's GPUs. Without a `release`, any will do."""
+    search = _Search(package, combination, processor)
+    wheel = search.best_wheel(release)
+    if wheel and wheel.info.is_available:
+        return Standing(build_status(wheel.info), wheel)
+    build = search.build(release)
+    failure = search.last_failure(build.release.version if build else release, build)
+    status = build_status(
+        wheel.info if wheel else None,
+        is_refused=bool(build and build.obstacle),
+        has_failed=failure is not None,
+    )
+    return Standing(status, wheel, build, failure)
+
+
+def wheel_of(build: Build, package: Package) -> WheelInfo:
+    """Once the wheel is built, its entry tells more than its name: whether it also runs on later GPUs."""
+    if entry := package.published.get(build.filename):
+        return ListedWheel(entry).info
+    return WheelInfo.named(build.filename, build.combination.torch)
+
+
+class _Search:
+    def __init__(self, package: Package, combination: Combination, processor: str) -> None:
+        self._package = package
+        self._combination = combination
+        self._channel = Channel.of(combination)
+        self._machine = combination.as_machine(processor)
+
+    def _fits(self, wheel: WheelInfo, release: Version | None) -> bool:
+        return release in (None, wheel.release) and self._channel.serves(wheel, self._machine)
+
+    def best_wheel(self, release: Version | None) -> ListedWheel | None:
+        wheels = [*self._package.listed(self._channel), *self._package.held]
+        return best((wheel for wheel in wheels if self._fits(wheel.info, release)), self._machine)
+
+    def build(self, release: Version | None) -> Build | None:
+        """The matrix's own build if one would serve, as sm80 does an RTX 4090. Or else a new one."""
+        package = self._package
+        if not package.recipe:
+            return None
+        serving = [
+            build
+            for build in package.builds_like(self._combination)
+            if not build.obstacle and self._fits(wheel_of(build, package), release)
+        ]
+        if serving:
+            return max(serving, key=lambda build: rank(wheel_of(build, package), self._machine))
+        return _new_build(package.recipe, self._combination, release)
+
+    def last_failure(self, release: Version | None, build: Build | None) -> Event | None:
+        # A failure is over once the recipe has moved on to another revision.
+        least_revision = build.release.revision if build else 0
+        events = [
+            failed.event
+            for failed in self._package.failed_builds
+            if failed.wheel.revision >= least_revision and self._fits(failed.wheel, release)
+        ]
+        return max(reversed(events), key=lambda event: event.time, default=None)
+
+
+def _new_build(recipe: Recipe, combination: Combination, version: Version | None) -> Build | None:
+    if version is None:
+        selection = Selection(
+            (combination.runtime,), (combination.torch,), (combination.python,), (combination.archs,)
+        )
+        return max(expand(recipe, selection), key=lambda build: build.release.version)
+    for release in recipe.release:
+        if release.version == version:
+            return Build(recipe, release, combination)
+    return None  # The store has a release that the recipe no longer lists.
