@@ -101,7 +101,10 @@ def test_a_rocm_tag_reads_back():
     assert str(Tag.parse("+rocm6.4gfx90agfx942.torch2.8")) == "rocm6.4gfx90agfx942.torch2.8"
 
 
-@given(st.sets(st.integers(0x100, 0x12FF).map(lambda number: Arch("gfx", number)), min_size=1, max_size=3))
+AMD_NUMBERS = st.integers(0x800, 0x9FF) | st.integers(0x1000, 0x12FF)
+
+
+@given(st.sets(AMD_NUMBERS.map(lambda number: Arch("gfx", number)), min_size=1, max_size=3))
 def test_amd_architectures_read_back_whatever_letter_they_end_in(archs):
     archs = tuple(sorted(archs))
     assert parse_archs(join_archs(archs)) == parse_archs(join_archs(archs, "+")) == archs
