@@ -150,7 +150,8 @@ class WheelArchive:
             cause = str(error)[:300] or "it is cut short"
             where = f"reading {member.filename!r}: " if member else ""
             raise BadInput(
-                f"{self.name} is not a whole wheel ({where}{cause}). Download or build it again."
+                f"Cannot read {self.name}: it is not a whole wheel ({where}{cause}). "
+                "Download or build it again."
             ) from None
 
 
