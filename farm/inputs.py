@@ -1,6 +1,7 @@
 """Read a file that a user names, within limits of size, time and nesting.
 
-Every failure is a `BadInput` that names the file and the cause.
+Every failure is a `BadInput` that names the file and the cause. Nothing here waits for ever on a named pipe
+or a device. Text may come through a pipe. A file that is copied or read twice, such as a wheel, may not.
 """
 
 import io
@@ -25,6 +26,7 @@ MAX_WAIT_SECONDS = 5
 """For a named pipe or a device, in all."""
 MAX_DEPTH = 32
 _MAX_INTEGER = 2**63
+_COPY_CHUNK_BYTES = 256 * 1024
 
 _SHELL_PIPE = re.compile(r"/dev/stdin|/dev/fd/\d+|/proc/self/fd/\d+")
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -38,26 +40,66 @@ class NotParsed(BadInput):
 
 @contextmanager
 def open_input(file: Path) -> Iterator[BinaryIO]:
-    """A stream whose reads do not wait for ever. The caller limits how much it reads."""
+    """A file or a pipe, as a stream whose reads do not wait for ever. The caller limits how much it reads."""
     try:
-        # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         with open(file, "rb", buffering=0, opener=_open_without_waiting) as raw:
-            is_regular = stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
             # What a shell pipes in ends when its command does, and that may be a build of hours.
-            if is_regular or _SHELL_PIPE.fullmatch(str(file)):
+            if _is_regular(raw.fileno()) or _SHELL_PIPE.fullmatch(str(file)):
                 os.set_blocking(raw.fileno(), True)
                 yield io.BufferedReader(raw)
             else:
                 yield io.BufferedReader(_TimedReader(raw))
     except OSError as error:
-        raise BadInput(f"Cannot read {file}: {error.strerror or error}.") from None
+        raise _unreadable(file, error) from None
+
+
+def open_regular_input(file: Path) -> BinaryIO:
+    """For a reader that seeks or needs the size, which a pipe cannot serve."""
+    try:
+        return open_regular(file)
+    except OSError as error:
+        raise _unreadable(file, error) from None
+
+
+def open_regular(file: Path) -> BinaryIO:
+    """Like `open_regular_input`, but it raises `OSError`, for a caller that words its own message."""
+    descriptor = _open_without_waiting(str(file), os.O_RDONLY)
+    # The open file is examined, since what the path names could be swapped after a check.
+    if not _is_regular(descriptor):
+        os.close(descriptor)
+        raise OSError(0, "it is a folder, a pipe or a device, and not a regular file")
+    return os.fdopen(descriptor, "rb")
+
+
+def private_copy(file: Path, folder: Path) -> Path:
+    """Copy a file into a folder that nobody else writes to, so that every later step sees the same bytes."""
+    copy = folder / file.name
+    with open_regular_input(file) as source, copy.open("wb") as target:
+        # Bytes that are added meanwhile are left out, or a file that keeps growing would never be copied.
+        remaining = os.fstat(source.fileno()).st_size
+        while chunk := source.read(min(_COPY_CHUNK_BYTES, remaining)):
+            target.write(chunk)
+            remaining -= len(chunk)
+    return copy
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
+    # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    # Without O_NOCTTY, opening a terminal could make it this process's own.
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
 
 
+def _is_regular(descriptor: int) -> bool:
+    return stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def _unreadable(file: Path, error: OSError) -> BadInput:
+    return BadInput(f"Cannot read {file}: {error.strerror or error}.")
+
+
 class _TimedReader(io.RawIOBase):
+    """Reads a pipe or a device, and gives up once it has waited `MAX_WAIT_SECONDS` in all."""
+
     def __init__(self, raw: io.FileIO) -> None:
         self._raw, self._seconds_left = raw, float(MAX_WAIT_SECONDS)
         self._poll = select.poll()
@@ -148,8 +190,10 @@ def _check_values(value: object, file: Path, depth: int = 0) -> None:
     """Refuse what the format allows, but what no message, path or command line could hold."""
     if depth > MAX_DEPTH:
         raise _too_deep(file)
-    if isinstance(value, dict | list):
-        for inner in [*value, *value.values()] if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = [*value.keys(), *value.values()]
+    if isinstance(value, list):
+        for inner in value:
             _check_values(inner, file, depth + 1)
     elif isinstance(value, int) and abs(value) > _MAX_INTEGER:
         raise _too_large_a_number(file)

@@ -25,11 +25,11 @@ license = {license}
 version = {version}{version_note}
 source = {{ {source} }}
 modules = {modules}{modules_note}
-{switches}
+{variable_notes}
 [[release.matrix]]
-cuda = "{c.runtime.version}"
-torch = "{c.torch}"
-python = "{c.python}"
+cuda = "{fallback.runtime.version}"
+torch = "{fallback.torch}"
+python = "{fallback.python}"
 arch = "{arch}"
 """
 
@@ -39,7 +39,10 @@ def start_recipe(origin: str, folder: Path | None) -> Path:
     origin = origin.strip()
     is_git = "/" in origin or origin.startswith("git@")
     with work_folder() as work:
-        name, source, tree = _from_git(origin) if is_git else _from_index(origin, work / "src")
+        if is_git:
+            name, source, tree = _from_git(origin)
+        else:
+            name, source, tree = _from_index(origin, work / "src")
         text = _render(name, source, tree)
     file = (folder or Path("recipes") / name) / "recipe.toml"
     if file.exists():
@@ -50,6 +53,7 @@ def start_recipe(origin: str, folder: Path | None) -> Path:
 
 
 def _from_index(origin: str, tree: Path) -> tuple[str, dict[str, str], Path]:
+    """The package's name, the recipe's `source` table, and the folder with the source."""
     try:
         wanted = Requirement(origin)
     except InvalidRequirement:
@@ -70,13 +74,15 @@ def _from_git(origin: str) -> tuple[str, dict[str, str], Path]:
     # An @ before the path belongs to the address.
     found = re.fullmatch(r"(?:git\+)?((?:\w+://)?[^/]*/[^@]*)(?:@(.+))?", origin)
     url, ref = (found[1], found[2] or "HEAD") if found else (origin, "HEAD")
-    url = str(Path(url).resolve()) if Path(url).exists() else url
-    commit = ref.lower() if re.fullmatch("[0-9a-fA-F]{40}", ref) else _resolve(url, ref)
+    if Path(url).exists():
+        url = str(Path(url).resolve())  # The recipe will be used from other folders.
+    commit = ref.lower() if re.fullmatch("[0-9a-fA-F]{40}", ref) else _commit_of(url, ref)
     name = canonicalize_name(url.rstrip("/").removesuffix(".git").rpartition("/")[2])
     return name, {"git": network.without_credentials(url), "commit": commit}, checkout(url, commit)
 
 
-def _resolve(url: str, ref: str) -> str:
+def _commit_of(url: str, ref: str) -> str:
+    # For an annotated tag, `^{}` gives the commit that it points at.
     commits = remote_commits(url, ref, f"{ref}^{{}}")
     for prefix in ("", "refs/", "refs/tags/", "refs/heads/"):  # git's own order
         if prefix + ref in commits:
@@ -85,13 +91,11 @@ def _resolve(url: str, ref: str) -> str:
 
 
 def _render(name: str, source: dict[str, str], tree: Path) -> str:
-    """setup.py is read, never run."""
-    script, info = (
-        file.read_bytes() if file.exists() else b"" for file in (tree / "setup.py", tree / "PKG-INFO")
-    )
-    metadata, text = BytesHeaderParser().parsebytes(info), script.decode(errors="replace")
-    modules = re.findall(r"""Extension\(\s*(?:name\s*=\s*)?["']([\w.]+)["']""", text)
-    variables = re.findall(r"""(?:getenv|environ\.get)\(\s*["'](\w+)["']""", text)
+    """setup.py is searched as text and never run, since there is no sandbox here."""
+    metadata = BytesHeaderParser().parsebytes(_read_if_present(tree / "PKG-INFO"))
+    script = _read_if_present(tree / "setup.py").decode(errors="replace")
+    modules = re.findall(r"""Extension\(\s*(?:name\s*=\s*)?["']([\w.]+)["']""", script)
+    variables = re.findall(r"""(?:getenv|environ\.get)\(\s*["'](\w+)["']""", script)
     licence = str(metadata.get("License-Expression") or metadata.get("License") or "TODO")
     return _TEMPLATE.format(
         name=_quoted(name),
@@ -102,14 +106,19 @@ def _render(name: str, source: dict[str, str], tree: Path) -> str:
         source=", ".join(f"{key} = {_quoted(value)}" for key, value in source.items()),
         modules=json.dumps(list(dict.fromkeys(modules)) or [name.replace("-", "_")]),
         modules_note="" if modules else "  # TODO: the compiled modules",
-        switches="".join(
-            f"# TODO: setup.py reads {name}; set it in env if it must be.\n"
-            for name in dict.fromkeys(variables)
+        variable_notes="".join(
+            f"# TODO: setup.py reads {variable}. If the build needs it, set it in `env`.\n"
+            for variable in dict.fromkeys(variables)
         ),
-        c=FALLBACK,
+        fallback=FALLBACK,
         arch=join_archs(FALLBACK.archs),
     )
 
 
+def _read_if_present(file: Path) -> bytes:
+    return file.read_bytes() if file.exists() else b""
+
+
 def _quoted(text: str) -> str:
+    """As a TOML string on one line. JSON's escapes are valid in TOML."""
     return json.dumps(" ".join(text.split()), ensure_ascii=False)

@@ -24,7 +24,7 @@ import atheris
 
 with atheris.instrument_imports(include=["farm", "index_server"]):
     from farm.errors import FarmError
-    from farm.store import Damaged, Store, audit, board, copying, layout
+    from farm.store import Damaged, Store, audit, board, copying, layout, repairing
     from index_server import api, simple
     from index_server.contents import IndexContents
     from index_server.documents import HTML
@@ -154,15 +154,15 @@ def sound_store(folder: Path) -> tuple[dict[str, bytes], list[str]]:
 def read_as_the_index_does(store: Store) -> None:
     projects = store.ledger().projects
     board.overview(board.QueueReport(), [], projects)
-    library = IndexContents(projects, {})
-    for package in library.packages.values():
+    index = IndexContents(projects, {})
+    for package in index.packages.values():
         if package.entries:  # A package with only failed builds has no such page.
             simple.project_page(package, None, HTML)
             simple.project_page(package, None, simple.JSON_V1)
         api.package_details(package)
         for wheel in package.wheels:
             with suppress(Damaged):
-                api.wheel_details(library, wheel, store.record(wheel.entry.filename), "http://index")
+                api.wheel_details(index, wheel, store.record(wheel.entry.filename), "http://index")
 
 
 def try_store(contents: dict[str, bytes], filename: str) -> None:
@@ -176,7 +176,7 @@ def try_store(contents: dict[str, bytes], filename: str) -> None:
         store.requires_gpu()
     audit.audit(store)
     try:
-        audit.repair(store)
+        repairing.repair(store)
     except Damaged:
         return
     store.yank(filename, "the last word")

@@ -8,15 +8,20 @@ from functools import cached_property
 from pathlib import Path
 
 from farm.catalog.model import Companion, Recipe, Release
+from farm.catalog.obstacles import ReleaseLimits, nearest_working
 from farm.combos import Combination, Machine, Minor, Runtime, Tag, WheelName
-from farm.combos.combination import AXES, compiler_obstacle, nearest, torch_obstacle
+from farm.combos.combination import AXES
 from farm.combos.data import DATA
 from farm.hashing import digest
 from farm.system import boundary
 
-_NOWHERE, _NOT_AT_THE_TOP = {".git", "__pycache__"}, ("build", "dist", "*.egg-info", ".venv", "venv")
+# What tools leave in a local source folder. Deeper down, a folder such as `build` may be real source.
+_IGNORED_ANYWHERE = {".git", "__pycache__"}
+_IGNORED_AT_THE_TOP = ("build", "dist", "*.egg-info", ".venv", "venv")
+_DEFAULT_GLIBC = Minor(2, 28)
+"""That of PyTorch's build images, and of a build of torch that the tables lack."""
 _MAX_PATCH_BYTES = 64 * 1024**2
-_NOT_INPUTS = {"matrix", "incompatible", "cost", "revision", "proven", "assertion"}
+_KEYS_THAT_DO_NOT_SHAPE_THE_WHEEL = {"matrix", "incompatible", "cost", "revision", "proven", "assertion"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,9 @@ class Build:
     release: Release
     combination: Combination
     short: bool = False
+    """Whether the tag leaves torch out, as in `cu130sm90`."""
     trim: tuple[int, ...] = ()
+    """The only kernel sizes to compile. Empty for all."""
     host: Host | None = None
     """Nothing for a managed toolchain."""
     container: str | None = None
@@ -58,21 +65,36 @@ class Build:
 
     @cached_property
     def wheel(self) -> WheelName:
-        c = self.combination
-        tag = Tag(c.runtime, c.archs, None if self.short else c.torch, self._variant or None)
+        combination, release = self.combination, self.release
+        torch = None if self.short else combination.torch
+        tag = Tag(combination.runtime, combination.archs, torch, self._variant or None)
+        glibc, machine = self._platform
+        return WheelName(
+            self.recipe.name, release.version, tag, combination.python, glibc, machine, release.revision
+        )
+
+    @property
+    def _platform(self) -> tuple[Minor, str]:
+        """The oldest glibc that the wheel runs with, and its processor."""
         if self.host:
-            glibc, machine = Minor.of(self.host.machine.glibc or ""), self.host.machine.machine
-        else:
-            follows_torch = c.torch_build if self.container is None else None
-            glibc, machine = follows_torch.glibc if follows_torch else Minor(2, 28), "x86_64"
-        release = self.release
-        return WheelName(self.recipe.name, release.version, tag, c.python, glibc, machine, release.revision)
+            return Minor.of(self.host.machine.glibc or ""), self.host.machine.machine
+        torch_build = self.combination.torch_build
+        # A managed toolchain builds for the same glibc as torch, so the wheel runs wherever its torch does.
+        if torch_build and self.container is None:
+            return torch_build.glibc, "x86_64"
+        return _DEFAULT_GLIBC, "x86_64"
 
     @property
     def _variant(self) -> str:
-        name = self.release.trim.name if self.release.trim else "trim"
-        trimmed = name + "x".join(map(str, self.trim)) if self.trim else ""
-        return trimmed + (self.host.variant if self.host and self.release.links_torch else "")
+        """The tag's last part, which keeps an unusual wheel from taking the name of the ordinary one."""
+        variant = ""
+        if self.trim:
+            name = self.release.trim.name if self.release.trim else "trim"
+            variant += name + "x".join(map(str, self.trim))
+        # A host's unusual torch matters only to a wheel that links against it.
+        if self.host and self.release.links_torch:
+            variant += self.host.variant
+        return variant
 
     @cached_property
     def filename(self) -> str:
@@ -84,8 +106,10 @@ class Build:
 
     @property
     def gcc(self) -> int | None:
+        if self.host:
+            return self.host.gcc
         torch_build = self.combination.torch_build
-        return self.host.gcc if self.host else torch_build.gcc if torch_build else None
+        return torch_build.gcc if torch_build else None
 
     @property
     def left_out(self) -> tuple[str, ...]:
@@ -95,26 +119,24 @@ class Build:
     @cached_property
     def obstacle(self) -> str | None:
         """The cause, if this build cannot work."""
-        c = self.combination
-        ruled_out = (rule.reason for rule in self.release.incompatible if rule.applies(c, self.gcc))
-        # The host's torch exists, whatever the tables say.
-        cause = compiler_obstacle(c) or self._wrong_maker() or next(ruled_out, None)
-        return cause or (None if self.host else torch_obstacle(c))
-
-    def _wrong_maker(self) -> str | None:
-        if any(row.kind == self.combination.runtime.kind for row in self.release.matrix):
-            return None
-        return f"This release is for {'ROCm' if self.combination.runtime.kind == 'cuda' else 'CUDA'} only."
+        limits = ReleaseLimits.of(self.release)
+        if self.host:
+            # The host's torch exists, whatever the tables say.
+            return limits.obstacle_with_any_torch(self.combination, self.gcc)
+        return limits.obstacle(self.combination)
 
     @property
     def is_proven(self) -> bool:
         """Whether the recipe's authors have built this tag, for any Python, and seen it pass the gate."""
-        c = self.combination
-        tags = Tag(c.runtime, c.archs, c.torch), replace(self.wheel.tag, variant=None), self.wheel.tag
+        combination = self.combination
+        long_tag = Tag(combination.runtime, combination.archs, combination.torch)
+        # What was proven in full, or under its long tag, also counts for a variant or a short tag.
+        tags = (self.wheel.tag, replace(self.wheel.tag, variant=None), long_tag)
         return any(tag in self.release.proven for tag in tags)
 
     @property
     def companions(self) -> dict[WheelName, Companion]:
+        """Upstream's own wheels that are published with this one, by the names they get from us."""
         wanted = self.release.companions_for(self.combination)
         return {replace(self.wheel, name=companion.pypi): companion for companion in wanted}
 
@@ -123,7 +145,8 @@ class Build:
         return [self.filename, *map(str, self.companions)]
 
     def nearest(self, fixed: tuple[str, ...] = ()) -> "Build | None":
-        found = nearest(self.combination, lambda c: not replace(self.moved_to(c), host=None).obstacle, fixed)
+        """The closest build that a managed toolchain could make, with the `fixed` axes unchanged."""
+        found = nearest_working(ReleaseLimits.of(self.release), self.combination, tuple(fixed))
         return self.moved_to(found) if found else None
 
     def moved_to(self, other: Combination) -> "Build":
@@ -145,22 +168,25 @@ class Build:
             return "No combination works with this release."
         wanted, found = self.combination, other.combination
         changes = [found.option(axis) for axis in AXES if getattr(found, axis) != getattr(wanted, axis)]
-        changes += ["--toolchain managed"] if self.host and found.has_managed_toolchain else []
-        return (
-            f"The nearest that can is {other.wheel.tag} for Python {found.python}: use {' '.join(changes)}."
-        )
+        if self.host and found.has_managed_toolchain:
+            changes.append("--toolchain managed")
+        closest = f"{other.wheel.tag} for Python {found.python}"
+        return f"The closest supported combination is {closest}: use {' '.join(changes)}."
 
     def _trim_obstacle(self) -> str | None:
+        if not self.trim:
+            return None
         offered = self.release.trim
-        if self.trim and not offered:
+        if not offered:
             return "This release has no sizes to trim. Leave trim out."
-        if offered and (unknown := [size for size in self.trim if size not in offered.sizes]):
-            serving = min((size for size in offered.sizes if size > unknown[0]), default=None)
-            advice = f" The kernels for {serving} serve it: use --trim {serving}." if serving else ""
-            return (
-                f"It has no {offered.name} {unknown[0]}, only {', '.join(map(str, offered.sizes))}.{advice}"
-            )
-        return None
+        unknown = next((size for size in self.trim if size not in offered.sizes), None)
+        if unknown is None:
+            return None
+        cause = f"It has no {offered.name} {unknown}, only {', '.join(map(str, offered.sizes))}."
+        # A size without kernels of its own is padded to the next larger one.
+        if larger := min((size for size in offered.sizes if size > unknown), default=None):
+            cause += f" The kernels for {larger} serve it: use --trim {larger}."
+        return cause
 
     @property
     def source_digest(self) -> str:
@@ -172,7 +198,10 @@ class Build:
     @property
     def recipe_digest(self) -> str:
         """Covers what shapes the wheel. New rows, cost hints and new keys at their default do not."""
-        keys = self.release.model_dump(exclude=_NOT_INPUTS, exclude_defaults=True, warnings=False)
+        keys = self.release.model_dump(
+            exclude=_KEYS_THAT_DO_NOT_SHAPE_THE_WHEEL, exclude_defaults=True, warnings=False
+        )
+        # Where the source comes from does not matter, and `source_digest` covers what it holds.
         keys["source"] = self.release.source.subdir
         folder = self.recipe.folder
         patches = [patch_text(folder / patch, folder) for patch in self.release.all_patches]
@@ -181,8 +210,9 @@ class Build:
 
 def is_source(relative: Path) -> bool:
     """Whether a path within a local source folder goes into the build."""
-    top = relative.parts[0]
-    return _NOWHERE.isdisjoint(relative.parts) and not any(fnmatch(top, each) for each in _NOT_AT_THE_TOP)
+    if not _IGNORED_ANYWHERE.isdisjoint(relative.parts):
+        return False
+    return not any(fnmatch(relative.parts[0], pattern) for pattern in _IGNORED_AT_THE_TOP)
 
 
 def patch_text(patch: Path, within: Path, errors: str = "replace") -> str:

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import Any
 
+from packaging.version import Version
+
 from farm.catalog.build import Build, Host
-from farm.catalog.model import Recipe
+from farm.catalog.matrix import Row
+from farm.catalog.model import Recipe, Release
 from farm.combos import FALLBACK, Archs, Minor, Runtime
 from farm.combos.combination import AXES, distance
 from farm.errors import BadInput, Refused
@@ -16,8 +19,9 @@ MAX_BUILDS = 20_000
 MAX_SECONDS = 5.0
 """Of processor time for one recipe. A count cannot bound it: ranges try builds that they then drop, and
 the advice for one refusal may take thousands of tries."""
-_TRIED = 24
-"""Enough for every Python and GPU of one torch. More would only find the same ones again."""
+_MAX_SEARCHES = 24
+"""For the nearest working build. It is enough for every Python and GPU of one torch, and more searches
+would only find the same builds again."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Selection:
         return replace(self, runtime=(), torch=(), python=(), archs=())
 
     def points(self) -> Iterator[dict[str, Any]]:
+        """Each way to take one value on every axis that has some. With no values, one empty point."""
         chosen = [axis for axis in AXES if getattr(self, axis)]
         for values in product(*(getattr(self, axis) for axis in chosen)):
             yield dict(zip(chosen, values, strict=True))
@@ -50,7 +55,7 @@ def expand(recipe: Recipe, selection: Selection | None = None) -> list[Build]:
     matrix = _matrix(recipe, selection, deadline)
     found: list[Build] = []
     for point in selection.points():
-        found += _at(point, matrix)
+        found += _builds_at(point, matrix)
         _require_time_left(recipe, deadline)
     builds = _distinct(found)
     _explain_refusals(builds, deadline)
@@ -77,45 +82,87 @@ def _explain_refusals(builds: list[Build], deadline: float) -> None:
 
 
 def _matrix(recipe: Recipe, selection: Selection, deadline: float) -> list[Build]:
-    builds, toolchain = [], (selection.host, selection.container, selection.stand_in)
-    for release, row in ((each, row) for each in recipe.release for row in each.matrix):
-        trim, has_range = tuple(sorted(set(selection.trim or row.trim))), row.has_range
-        for combination in row.combinations():
-            build = Build(recipe, release, combination, row.tag == "short", trim, *toolchain)
-            builds += [] if has_range and build.obstacle else [build]
-            if len(builds) > MAX_BUILDS:
-                raise BadInput(f"The matrix of {recipe.name} has more builds than the limit of {MAX_BUILDS}.")
-            _require_time_left(recipe, deadline)
+    """The builds of the recipe's own rows, with the selection's toolchain and trim."""
+    builds = []
+    for release in recipe.release:
+        for row in release.matrix:
+            has_range = row.has_range
+            for build in _builds_of_row(recipe, release, row, selection):
+                # A range asks only for what can be built. A listed value that cannot be is refused later.
+                if not (has_range and build.obstacle):
+                    builds.append(build)
+                _require_few_builds(recipe, builds)
+                _require_time_left(recipe, deadline)
     if not builds:
-        raise BadInput(f"{recipe.folder / 'recipe.toml'}: nothing in its matrix's ranges can be built.")
+        raise BadInput(
+            f"{recipe.folder / 'recipe.toml'}: nothing in its matrix's ranges can be built. "
+            "Widen the ranges, or give exact versions to see why each is refused."
+        )
     return builds
 
 
-def _at(point: dict[str, Any], matrix: list[Build]) -> list[Build]:
+def _builds_of_row(recipe: Recipe, release: Release, row: Row, selection: Selection) -> Iterator[Build]:
+    trim = tuple(sorted(set(selection.trim or row.trim)))
+    for combination in row.combinations():
+        yield Build(
+            recipe,
+            release,
+            combination,
+            short=row.tag == "short",
+            trim=trim,
+            host=selection.host,
+            container=selection.container,
+            stand_in=selection.stand_in,
+        )
+
+
+def _require_few_builds(recipe: Recipe, builds: list[Build]) -> None:
+    if len(builds) > MAX_BUILDS:
+        raise BadInput(
+            f"The matrix of {recipe.name} has more builds than the limit of {MAX_BUILDS}. Give fewer values."
+        )
+
+
+def _builds_at(point: dict[str, Any], matrix: list[Build]) -> list[Build]:
     """The matrix's builds at this point, or else its closest ones moved there."""
-    builds = _closest(point, matrix)
-    if all(getattr(builds[0].combination, axis) == value for axis, value in point.items()):
-        return builds
-    releases = (list(group) for _, group in groupby(matrix, key=lambda build: build.release.version))
-    choices = [_distinct(_moved(build, point) for build in _closest(point, group)) for group in releases]
-    # The release that the matrix comes closest in goes first, then the later ones.
-    closest = {build.release.version for build in builds}
-    choices.sort(
-        key=lambda moved: (moved[0].release.version in closest, moved[0].release.version), reverse=True
-    )
-    for moved in choices:
+    closest = _closest(point, matrix)
+    if all(getattr(closest[0].combination, axis) == value for axis, value in point.items()):
+        return closest
+    moved_by_release = _move_each_release(point, matrix, closest)
+    for moved in moved_by_release:
         if working := [build for build in moved if not build.obstacle]:
             return working
-    for moved in choices:
-        # What the user left open may give way: torch 2.8 alone implies a CUDA that it is built for.
-        if working := list(filter(None, (build.nearest((*point, "archs")) for build in moved[:_TRIED]))):
+    # What the user left open may give way: torch 2.8 alone implies a CUDA that it is built for.
+    fixed = (*point, "archs")
+    for moved in moved_by_release:
+        found = [build.nearest(fixed) for build in moved[:_MAX_SEARCHES]]
+        if working := list(filter(None, found)):
             return working
-    return [
-        min(choices[0], key=lambda build: (build.combination.archs, distance(FALLBACK, build.combination)))
-    ]
+    # Nothing works. One build is enough to carry the refusal.
+    return [min(moved_by_release[0], key=_unusualness)]
+
+
+def _move_each_release(point: dict[str, Any], matrix: list[Build], closest: list[Build]) -> list[list[Build]]:
+    """Each release's closest builds, moved to the point. Releases in `closest` go first, then the newest."""
+    closest_versions = {build.release.version for build in closest}
+    moved_by_release = []
+    for _, builds in groupby(matrix, key=lambda build: build.release.version):
+        moved = (_moved(build, point) for build in _closest(point, list(builds)))
+        moved_by_release.append(_distinct(moved))
+
+    def preference(moved: list[Build]) -> tuple[bool, Version]:
+        version = moved[0].release.version
+        return version in closest_versions, version
+
+    return sorted(moved_by_release, key=preference, reverse=True)
+
+
+def _unusualness(build: Build) -> tuple[Archs, tuple[int, ...]]:
+    return build.combination.archs, distance(FALLBACK, build.combination)
 
 
 def _closest(point: dict[str, Any], builds: list[Build]) -> list[Build]:
+    """Narrow the builds by each axis in turn, and pass over an axis that would leave none."""
     if runtime := point.get("runtime"):
         builds = [build for build in builds if build.combination.runtime.kind == runtime.kind] or builds
     for axis, value in point.items():

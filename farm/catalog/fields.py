@@ -47,11 +47,9 @@ class Table(BaseModel):
         for written, value in table.items():
             key = written.strip().lower().replace("-", "_")
             if key not in cls.model_fields:
-                close = get_close_matches(key, cls.model_fields, n=1)
-                hint = (
-                    f"Did you mean {close[0]!r}?" if close else f"Keys here: {', '.join(cls.model_fields)}."
-                )
-                raise ValueError(f"unknown key {written!r}. {hint}")
+                if close := get_close_matches(key, cls.model_fields, n=1):
+                    raise ValueError(f"unknown key {written!r}. Did you mean {close[0]!r}?")
+                raise ValueError(f"unknown key {written!r}. Keys here: {', '.join(cls.model_fields)}.")
             if key in known:
                 raise ValueError(f"{key!r} is given twice. Keep one.")
             known[key] = value
@@ -59,6 +57,8 @@ class Table(BaseModel):
 
 
 def _text(parse: Callable[[str], Any], limit: int | None = MAX_WORD_LENGTH) -> PlainValidator:
+    """Reads a value as text and parses it. A number counts as text, since people leave out the quotes."""
+
     def validate(value: Any) -> Any:
         if isinstance(value, bool) or not isinstance(value, str | int):
             raise ValueError(f"expected text in quotes, not {value!r}.")
@@ -73,7 +73,7 @@ def _text(parse: Callable[[str], Any], limit: int | None = MAX_WORD_LENGTH) -> P
     return PlainValidator(validate)
 
 
-def _number(value: Any) -> Any:
+def _not_boolean(value: Any) -> Any:
     # pydantic would take true for 1.
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}.")
@@ -97,7 +97,7 @@ def _split(value: Any) -> Any:
     return re.split("[,;]", value) if isinstance(value, str) else _listed(value)
 
 
-def _inside(text: str) -> str:
+def _path_inside_folder(text: str) -> str:
     path = PurePosixPath(text.replace("\\", "/"))
     if path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{text!r} leaves its folder. Give a relative path without '..'.")
@@ -113,6 +113,7 @@ def _public_version(text: str) -> Version:
 
 
 def _range(text: str) -> SpecifierSet:
+    """A bare version means that version."""
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
 
 
@@ -138,7 +139,10 @@ def matches(path: str, patterns: tuple[str, ...]) -> bool:
 
 
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+"""A list, which may be empty. A single value needs no brackets."""
 Some = Annotated[tuple[T, ...], BeforeValidator(_split), AfterValidator(_not_empty)]
+"""A list of at least one value. It may also be one text with commas."""
+# A `Choice` is `Some` values, or a range such as ">=2.8" or "all".
 if TYPE_CHECKING:
     Choice = tuple[T, ...] | SpecifierSet
 else:  # as a union, pydantic would report each error twice
@@ -148,7 +152,7 @@ Name = Annotated[NormalizedName, _text(lambda text: canonicalize_name(text, vali
 PublicVersion = Annotated[Version, _text(_public_version)]
 Range = Annotated[SpecifierSet, _text(_range)]
 Dependency = Annotated[str, _text(lambda text: str(Requirement(text)), MAX_TEXT_LENGTH)]
-InnerPath = Annotated[str, _text(_inside, MAX_TEXT_LENGTH)]
+InnerPath = Annotated[str, _text(_path_inside_folder, MAX_TEXT_LENGTH)]
 Word = Annotated[str, _matching("[a-z]+", "one word of letters", str.lower)]
 Module = Annotated[str, _matching(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name, as it is imported")]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
@@ -170,10 +174,10 @@ WheelArchs = Annotated[
 ]
 
 # Each limit is far above any real value, and keeps the sums and file names made from it within reason.
-Seconds = Annotated[float, Field(gt=0, le=10**6, allow_inf_nan=False), BeforeValidator(_number)]
-Count = Annotated[int, Field(gt=0, le=10**6), BeforeValidator(_number)]
-Megabytes = Annotated[int, Field(gt=0, le=10**7), BeforeValidator(_number)]
-Size = Annotated[int, Field(gt=0, lt=10**9), BeforeValidator(_number)]
-Revision = Annotated[int, Field(ge=0, lt=10**14), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(gt=0, le=10**6, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0, le=10**6), BeforeValidator(_not_boolean)]
+Megabytes = Annotated[int, Field(gt=0, le=10**7), BeforeValidator(_not_boolean)]
+Size = Annotated[int, Field(gt=0, lt=10**9), BeforeValidator(_not_boolean)]
+Revision = Annotated[int, Field(ge=0, lt=10**14), BeforeValidator(_not_boolean)]
 """It may be a date and time, as in 20260131120000."""
-CxxStandard = Annotated[int, Field(gt=0, le=99), BeforeValidator(_number)]
+CxxStandard = Annotated[int, Field(gt=0, le=99), BeforeValidator(_not_boolean)]

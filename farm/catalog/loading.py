@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from farm import clone
 from farm.catalog.fields import Table
 from farm.catalog.model import Recipe
 from farm.errors import BadInput
@@ -17,9 +18,20 @@ MAX_RECIPE_BYTES = 256 * 1024
 RECIPE_FILE, STACK_FILE = "recipe.toml", "stack.toml"
 M = TypeVar("M", bound=Table)
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel ships the catalogue inside the package; a checkout has it at the top.
-CATALOGUE = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+_ERRORS_SHOWN = 10
+
+
+def _catalogue_folder() -> Path:
+    installed_copy = clone.PACKAGE / "recipes"
+    if not installed_copy.is_dir():
+        # We run from a clone, as after `pip install -e .`, and a clone has its recipes at the top.
+        return clone.PACKAGE.parent / "recipes"
+    if folder := clone.installed_from():
+        return folder / "recipes"
+    return installed_copy
+
+
+CATALOGUE = _catalogue_folder()
 
 
 def catalogue_names() -> list[str]:
@@ -48,11 +60,12 @@ def find_recipe(wanted: str) -> Recipe:
 
 
 def _locate(wanted: str) -> Path:
+    """A catalogue name wins over a folder of that name, which `./name` means."""
     names, path = catalogue_names(), Path(wanted)
     if canonicalize_name(wanted) in names:
         return CATALOGUE / canonicalize_name(wanted)
     if canonicalize_name(wanted) in stack_names():
-        raise BadInput(f"{wanted} is a stack, and a single recipe is needed here.")
+        raise BadInput(f"{wanted} is a stack, and a single recipe is needed here. Name one of its packages.")
     if wanted and path.exists():
         return path
     names += stack_names()
@@ -75,7 +88,7 @@ def load_table(model: type[M], file: Path) -> M:
     except ValidationError as invalid:
         # pydantic also calls a list too short when its only item was invalid.
         errors = [error for error in invalid.errors() if error["type"] != "too_short"] or invalid.errors()
-        raise BadInput("\n".join(f"{file}: {_explain(error)}" for error in errors[:10])) from None
+        raise BadInput("\n".join(f"{file}: {_explain(error)}" for error in errors[:_ERRORS_SHOWN])) from None
 
 
 def _read(file: Path) -> dict[str, object]:
@@ -86,6 +99,7 @@ def _read(file: Path) -> dict[str, object]:
 
 
 def _explain(error: ErrorDetails) -> str:
+    """As in `release[1].source.sha256: ...`. Lists are counted from 1, as people count them."""
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
     if error["type"] == "missing":
         message = f"missing. Add the key {error['loc'][-1]!r}."

@@ -8,11 +8,12 @@ from typing import Self
 from packaging.specifiers import SpecifierSet
 from pydantic import Field, model_validator
 
-from farm.catalog import fields as f
+from farm.catalog import fields
 from farm.catalog.fields import Choice, Some, T, Table
 from farm.combos import Combination, Minor
 from farm.combos.facts import PUBLISHED
 
+# Each value that a range may stand for, with the version by which the range tests it.
 _KNOWN_TORCHES = {torch: torch for torch, _ in PUBLISHED}
 _KNOWN_PYTHONS = {python: python for span in PUBLISHED.values() for python in span}
 
@@ -20,13 +21,13 @@ _KNOWN_PYTHONS = {python: python for span in PUBLISHED.values() for python in sp
 class Row(Table):
     """One row of a matrix: every combination of its values. A range stands for PyTorch's builds in it."""
 
-    cuda: Choice[f.CudaVersion] = ()
-    rocm: Choice[f.RocmVersion] = ()
-    torch: Choice[f.TorchVersion]
-    python: Choice[f.PythonVersion]
-    arch: Some[f.WheelArchs]
-    tag: f.TagForm = "long"
-    trim: Some[f.Size] = ()
+    cuda: Choice[fields.CudaVersion] = ()
+    rocm: Choice[fields.RocmVersion] = ()
+    torch: Choice[fields.TorchVersion]
+    python: Choice[fields.PythonVersion]
+    arch: Some[fields.WheelArchs]
+    tag: fields.TagForm = "long"
+    trim: Some[fields.Size] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -53,13 +54,15 @@ class Row(Table):
         return _chosen(self.torch, _KNOWN_TORCHES)
 
     def combinations(self) -> Iterator[Combination]:
-        known = {runtime: runtime.version for _, runtime in PUBLISHED if runtime.kind == self.kind}
+        known_runtimes = {runtime: runtime.version for _, runtime in PUBLISHED if runtime.kind == self.kind}
+        runtimes = _chosen(getattr(self, self.kind), known_runtimes)
+        torches = self._torches
         pythons = _chosen(self.python, _KNOWN_PYTHONS)
-        runtimes, torches, has_range = _chosen(getattr(self, self.kind), known), self._torches, self.has_range
+        has_range = self.has_range
         if has_range:
             # Dropped first, because long lists of unknown versions would multiply into a loop that
             # yields nothing, and which the caller therefore cannot end.
-            runtimes = [runtime for runtime in runtimes if runtime in known]
+            runtimes = [runtime for runtime in runtimes if runtime in known_runtimes]
             torches = [torch for torch in torches if torch in _KNOWN_TORCHES]
             pythons = [python for python in pythons if python in _KNOWN_PYTHONS]
         for runtime, torch in product(runtimes, torches):
@@ -70,6 +73,7 @@ class Row(Table):
 
 
 def _chosen(choice: tuple[T, ...] | SpecifierSet, known: dict[T, Minor]) -> list[T]:
+    """The known values that lie in a range, oldest first, or the listed values without repeats."""
     if isinstance(choice, SpecifierSet):
         return [value for value in sorted(known, key=known.__getitem__) if within(known[value], choice)]
     return list(dict.fromkeys(choice))
@@ -77,19 +81,20 @@ def _chosen(choice: tuple[T, ...] | SpecifierSet, known: dict[T, Minor]) -> list
 
 @cache
 def within(version: object, allowed: SpecifierSet) -> bool:
+    """Cached, because a matrix asks the same few questions thousands of times."""
     return version is not None and str(version) in allowed
 
 
 class Incompatible(Table):
     """Rules out the combinations for which all of its conditions hold."""
 
-    cuda: f.Range | None = None
-    rocm: f.Range | None = None
-    torch: f.Range | None = None
-    python: f.Range | None = None
-    gcc: f.Range | None = None
-    arch: Some[f.OneArch] = ()
-    arch_below: f.OneArch | None = None
+    cuda: fields.Range | None = None
+    rocm: fields.Range | None = None
+    torch: fields.Range | None = None
+    python: fields.Range | None = None
+    gcc: fields.Range | None = None
+    arch: Some[fields.OneArch] = ()
+    arch_below: fields.OneArch | None = None
     reason: str = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -102,7 +107,8 @@ class Incompatible(Table):
         versions = {"torch": combination.torch, "python": combination.python, "gcc": gcc}
         versions[combination.runtime.kind] = combination.runtime.version
         for key in ("cuda", "rocm", "torch", "python", "gcc"):
-            if (allowed := getattr(self, key)) is not None and not within(versions.get(key), allowed):
+            ruled_out = getattr(self, key)
+            if ruled_out is not None and not within(versions.get(key), ruled_out):
                 return False
         below = self.arch_below
         if below and not any(arch.family == below.family and arch < below for arch in combination.archs):

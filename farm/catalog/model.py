@@ -5,43 +5,49 @@ from typing import Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from farm.catalog import fields as f
+from farm.catalog import fields
 from farm.catalog.fields import Many, Some, Table
 from farm.catalog.matrix import Incompatible, Row, within
 from farm.combos import Combination
 
 MAX_RULES = 200
 """For the lists of a release that are gone through for each of its builds."""
+_PIN_OF_ORIGIN = {"pypi": "sha256", "url": "sha256", "git": "commit", "path": None}
+"""A download is pinned, so that upstream cannot change what a recipe builds."""
 
 
 class Source(Table):
-    pypi: f.Name | None = None
+    """Where upstream's code comes from."""
+
+    pypi: fields.Name | None = None
     url: str | None = None
     git: str | None = None
     path: str | None = None
-    sha256: f.Sha256 | None = None
-    commit: f.Commit | None = None
-    subdir: f.InnerPath = "."
+    sha256: fields.Sha256 | None = None
+    commit: fields.Commit | None = None
+    subdir: fields.InnerPath = "."
 
     @model_validator(mode="after")
     def _one_pinned_origin(self) -> Self:
-        pins = {"pypi": "sha256", "url": "sha256", "git": "commit", "path": None}
-        origins = [origin for origin in pins if getattr(self, origin)]
+        origins = [origin for origin in _PIN_OF_ORIGIN if getattr(self, origin)]
         if len(origins) != 1:
             raise ValueError("give exactly one of pypi, url, git and path.")
+        (origin,) = origins
         for pin in ("sha256", "commit"):
-            if (pin == pins[origins[0]]) != bool(getattr(self, pin)):
-                verb = "takes no" if getattr(self, pin) else "needs its"
-                raise ValueError(f"a {origins[0]} source {verb} {pin}.")
+            is_needed, is_given = pin == _PIN_OF_ORIGIN[origin], bool(getattr(self, pin))
+            if is_needed and not is_given:
+                raise ValueError(f"a {origin} source needs its {pin}.")
+            if is_given and not is_needed:
+                raise ValueError(f"a {origin} source takes no {pin}.")
         return self
 
 
 class Trim(Table):
     """Kernels that come in sizes, of which a user may want only some."""
 
-    name: f.Word
-    sizes: Some[f.Size]
-    files: Many[f.InnerPath]
+    name: fields.Word
+    sizes: Some[fields.Size]
+    files: Many[fields.InnerPath]
 
     @model_validator(mode="after")
     def _files_name_a_size(self) -> Self:
@@ -50,6 +56,7 @@ class Trim(Table):
         return self
 
     def left_out(self, kept: tuple[int, ...]) -> tuple[str, ...]:
+        """Patterns of the files whose sizes are not kept."""
         dropped = [size for size in self.sizes if size not in kept]
         return tuple(pattern.replace("{size}", str(size)) for pattern in self.files for size in dropped)
 
@@ -57,10 +64,10 @@ class Trim(Table):
 class Cost(Table):
     """What such files take for one architecture, until this machine has timed them."""
 
-    files: f.InnerPath
-    count: f.Count = 1
-    seconds: f.Seconds
-    memory_mb: f.Megabytes
+    files: fields.InnerPath
+    count: fields.Count = 1
+    seconds: fields.Seconds
+    memory_mb: fields.Megabytes
 
 
 class Assertion(Table):
@@ -73,53 +80,62 @@ class Assertion(Table):
 class Companion(Table):
     """One of upstream's own wheels, which must be installed under the same version as ours."""
 
-    pypi: f.Name
-    sha256: f.Sha256
-    cuda: f.Range | None = None
-    patches: Many[f.InnerPath] = ()
+    pypi: fields.Name
+    sha256: fields.Sha256
+    cuda: fields.Range | None = None
+    patches: Many[fields.InnerPath] = ()
 
 
 class Release(Table):
-    version: f.PublicVersion
-    revision: f.Revision = 0
+    """One version of the package, and how to build it. `cost` and the like are lists of TOML tables."""
+
+    version: fields.PublicVersion
+    revision: fields.Revision = 0
     source: Source
-    modules: Some[f.Module]
-    env: dict[f.Variable, f.Setting] = Field(default_factory=dict)
-    patches: Many[f.InnerPath] = ()
+    modules: Some[fields.Module]
+    env: dict[fields.Variable, fields.Setting] = Field(default_factory=dict)
+    patches: Many[fields.InnerPath] = ()
     build_options: Many[str] = ()
-    build_requires: Many[f.Dependency] = ()
-    requires: Many[f.Dependency] = ()
-    license_files: Many[f.InnerPath] = ()
-    toolchain_packages: Many[f.CondaSpec] = ()
+    build_requires: Many[fields.Dependency] = ()
+    requires: Many[fields.Dependency] = ()
+    license_files: Many[fields.InnerPath] = ()
+    toolchain_packages: Many[fields.CondaSpec] = ()
     device_code: bool = True
     links_torch: bool = True
     system_libraries: Many[str] = ()
-    torch_free: Many[f.InnerPath] = ()
-    torch_free_std: f.CxxStandard = 17
-    lean: Many[f.InnerPath] = ()
+    torch_free: Many[fields.InnerPath] = ()
+    torch_free_std: fields.CxxStandard = 17
+    lean: Many[fields.InnerPath] = ()
     trim: Trim | None = None
     cost: Many[Cost] = Field((), max_length=MAX_RULES)
     incompatible: Many[Incompatible] = Field((), max_length=MAX_RULES)
     assertion: Many[Assertion] = ()
     companion: Many[Companion] = ()
-    proven: Many[f.ProvenTag] = ()
+    proven: Many[fields.ProvenTag] = ()
     matrix: Many[Row] = Field(min_length=1)
 
     def companions_for(self, combination: Combination) -> list[Companion]:
         cuda = combination.runtime.version
-        return [each for each in self.companion if each.cuda is None or within(cuda, each.cuda)]
+        return [
+            companion
+            for companion in self.companion
+            if companion.cuda is None or within(cuda, companion.cuda)
+        ]
 
     @property
     def all_patches(self) -> list[str]:
-        return [*self.patches, *(patch for companion in self.companion for patch in companion.patches)]
+        patches = list(self.patches)
+        for companion in self.companion:
+            patches += companion.patches
+        return patches
 
 
 class Recipe(Table):
-    name: f.Name
+    name: fields.Name
     summary: str
     license: str = Field(min_length=1)
     homepage: str | None = None
-    follow: f.Range | None = None
+    follow: fields.Range | None = None
     release: Many[Release] = Field(min_length=1)
 
     _folder: Path = PrivateAttr()
@@ -135,6 +151,9 @@ class Recipe(Table):
     @model_validator(mode="after")
     def _distinct_versions(self) -> Self:
         versions = [release.version for release in self.release]
-        if twice := next((version for version in versions if versions.count(version) > 1), None):
-            raise ValueError(f"release {twice} is given twice, so their file names would clash. Merge them.")
+        for version in versions:
+            if versions.count(version) > 1:
+                raise ValueError(
+                    f"release {version} is given twice, so their file names would clash. Merge them."
+                )
         return self

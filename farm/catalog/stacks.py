@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from pydantic import Field, PrivateAttr
 
-from farm.catalog import fields as f
+from farm.catalog import fields
 from farm.catalog.expansion import MAX_BUILDS
 from farm.catalog.fields import Many, Table
 from farm.catalog.loading import CATALOGUE, STACK_FILE, catalogue_names, find_recipe, load_table, stack_names
@@ -16,10 +16,10 @@ from farm.errors import BadInput
 
 
 class Stack(Table):
-    name: f.Name
+    name: fields.Name
     summary: str
     packages: Many[str] = Field(min_length=1, max_length=50)
-    check_requires: Many[f.Dependency] = ()
+    check_requires: Many[fields.Dependency] = ()
     assertion: Many[Assertion] = ()
     matrix: Many[Row] = Field(min_length=1)
 
@@ -46,22 +46,30 @@ def stacks() -> list[Stack]:
 
 def find_stack(wanted: str) -> Stack | None:
     """A name in the catalogue, or the path of a stack's folder or file."""
-    if (name := canonicalize_name(wanted.strip())) in stack_names():
+    name = canonicalize_name(wanted.strip())
+    if name in stack_names():
         return _load(CATALOGUE / name / STACK_FILE)
+    if name in catalogue_names():
+        return None  # A catalogue name wins over a folder of that name.
     path = Path(wanted.strip())
     file = path if path.name == STACK_FILE else path / STACK_FILE
-    return _load(file) if name not in catalogue_names() and file.exists() else None
+    return _load(file) if file.exists() else None
 
 
 def recipes_named(wanted: str) -> tuple[Recipe, ...]:
-    return stack.recipes if (stack := find_stack(wanted)) else (find_recipe(wanted),)
+    """A stack's recipes, or a single one."""
+    if stack := find_stack(wanted):
+        return stack.recipes
+    return (find_recipe(wanted),)
 
 
 def _load(file: Path) -> Stack:
     stack = load_table(Stack, file)
     stack._folder = file.parent.resolve()
     combinations = (combination for row in stack.matrix for combination in row.combinations())
-    if len(list(islice(combinations, MAX_BUILDS + 1))) * len(stack.packages) > MAX_BUILDS:
+    # Counting stops at the limit, since a small file can hold billions of combinations.
+    count = len(list(islice(combinations, MAX_BUILDS + 1)))
+    if count * len(stack.packages) > MAX_BUILDS:
         raise BadInput(
             f"{file}: its packages and its matrix give more builds than the limit of {MAX_BUILDS}."
         )
@@ -70,14 +78,16 @@ def _load(file: Path) -> Stack:
     except BadInput as error:
         raise BadInput(f"{file}: packages: {error}") from None
     names = [recipe.name for recipe in stack.recipes]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise BadInput(f"{file}: packages: {twice} is given twice. Keep one.")
+    for name in names:
+        if names.count(name) > 1:
+            raise BadInput(f"{file}: packages: {name} is given twice. Keep one.")
     return stack
 
 
 def _member(stack: Stack, package: str) -> Recipe:
     if "==" not in package:
         raise BadInput(f"{package!r} needs its release, as in flash-attn==2.8.3.")
+    # A path starts at the stack's folder, and not at the user's.
     recipe = find_recipe(str(stack._folder / package) if "/" in package else package)
     releases = tuple(release.model_copy(update={"matrix": stack.matrix}) for release in recipe.release)
     return recipe.model_copy(update={"release": releases})

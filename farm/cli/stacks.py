@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli import options as o
+from farm.cli import options
 from farm.cli.output import findings, result
 from farm.errors import BadInput, FarmError
 
@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from farm.store import Store
 
 commands = typer.Typer()
-group = typer.Typer(help="Sets of packages that work together.", no_args_is_help=True)
+group = typer.Typer(
+    help="List or check stacks, which are sets of packages that work together.", no_args_is_help=True
+)
 commands.add_typer(group, name="stack")
 
 
 @group.command("list")
-def list_stacks(as_json: o.Json = False) -> None:
+def list_stacks(as_json: options.Json = False) -> None:
     """Show the catalogue's stacks. `build`, `plan`, `submit` and `install` take their names."""
     from farm.catalog.stacks import stacks
 
-    rows = [each.model_dump(include={"name", "summary", "packages"}) for each in stacks()]
+    rows = [stack.model_dump(include={"name", "summary", "packages"}) for stack in stacks()]
     lines = [f"{row['name']}: {row['summary']}\n  {', '.join(row['packages'])}" for row in rows]
     result("\n".join(lines), {"stacks": rows}, as_json=as_json)
 
@@ -33,19 +35,20 @@ def list_stacks(as_json: o.Json = False) -> None:
 def verify(
     name: Annotated[str, typer.Argument(metavar="STACK", help="A catalogue name or a stack's folder.")],
     wheels: Annotated[
-        list[Path] | None, typer.Argument(metavar="[WHEEL...]", help="Default: those in the store.")
+        list[Path] | None,
+        typer.Argument(metavar="[WHEEL...]", help="The wheels' files. Default: those in the store."),
     ] = None,
-    gpu: Annotated[bool, o.option("gpu", "Also run the stack's GPU checks.")] = False,
-    cuda: o.Cuda = None,
-    rocm: o.Rocm = None,
-    torch: o.Torch = None,
-    python: o.Python = None,
-    arch: o.Arch = None,
-    toolchain: o.ToolchainKind = o.Kind.managed,
-    store: o.StoreLocation = None,
-    as_json: o.Json = False,
+    gpu: Annotated[bool, options.option("gpu", "Also run the stack's GPU checks.")] = False,
+    cuda: options.Cuda = None,
+    rocm: options.Rocm = None,
+    torch: options.Torch = None,
+    python: options.Python = None,
+    arch: options.Arch = None,
+    toolchain: options.ToolchainKind = options.Kind.managed,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Hold the wheels of one combination to their stack: complete, consistent, and working side by side."""
+    """Check that a stack's wheels for one combination are all there, and import side by side."""
     from farm.catalog.stacks import find_stack
     from farm.cli import choosing
     from farm.gate.stack import verify_stack
@@ -59,10 +62,10 @@ def verify(
     if gpu and not stack.gpu_checks:
         raise BadInput(f"There are no GPU checks for {stack.name}: they are the test_*.py files beside it.")
     selection = choosing.selection(cuda, rocm, torch, python, arch, None, toolchain, stack.recipes)
-    venue = VerifyEnvironment(host.environment(selection.host.python) if selection.host else None)
+    environment = VerifyEnvironment(host.environment(selection.host.python) if selection.host else None)
     with work_folder() as folder:
         files = wheels or _from_store(stack, selection, open_store(store), folder)
-        findings(verify_stack(stack, files, venue, gpu=gpu), {"stack": stack.name}, as_json=as_json)
+        findings(verify_stack(stack, files, environment, gpu=gpu), {"stack": stack.name}, as_json=as_json)
 
 
 def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: Path) -> list[Path]:

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from farm.store import Store
 
 commands = typer.Typer()
-upkeep = typer.Typer(help="Check or mirror a store, or set what it requires.", no_args_is_help=True)
-commands.add_typer(upkeep, name="store")
+store_commands = typer.Typer(
+    help="Check, repair or mirror a store, or set the evidence that its wheels need.", no_args_is_help=True
+)
+commands.add_typer(store_commands, name="store")
 
 
 def existing_store(location: str | None) -> "Store":
@@ -37,44 +39,49 @@ def yank(
     store: options.StoreLocation = None,
     as_json: options.Json = False,
 ) -> None:
-    """Withdraw a wheel. It stays, but only an exact pin or a lock file still gets it."""
-    filename = unquote(file.strip().rstrip("/").rpartition("/")[2].partition("#")[0])
+    """Withdraw a wheel. The file stays, but installers take it only for an exact pin or a lock file."""
+    last_part = file.strip().rstrip("/").rpartition("/")[2]
+    # An address from an index ends with `#sha256=...`, and spells the tag's `+` as `%2B`.
+    filename = unquote(last_part.partition("#")[0])
     existing_store(store).yank(filename, reason)
     result(f"Yanked {filename}.", {"filename": filename, "yanked": reason}, as_json=as_json)
 
 
-@upkeep.command()
+@store_commands.command()
 def check(
     store: options.StoreLocation = None,
     repair: Annotated[
-        bool, option("repair", "First restore records, mark lost events and rebuild the listing.")
+        bool, option("repair", "Repair the store first: restore its records and rebuild its listing.")
     ] = False,
     as_json: options.Json = False,
     public_key: PublicKey = None,
 ) -> None:
-    """Read every wheel, metadata file and log, and hold it to its hash."""
-    from farm.store import audit
+    """Check every wheel, metadata file and log against its hash, and that the listing is complete."""
+    from farm.store import audit, repairing
     from farm.store.signatures import signature_problems
     from farm.system.signing import PublicKeys
 
     keys = PublicKeys.read(public_key) if public_key else None
     opened = existing_store(store)
-    repairs = audit.repair(opened) if repair else []
+    repairs = repairing.repair(opened) if repair else []
     found = audit.audit(opened)
-    found.problems.extend(signature_problems(opened, keys) if keys else ())
-    notes = [f"Harmless, and named by no record: {key}" for key in found.leftovers]
+    if keys:
+        found.problems.extend(signature_problems(opened, keys))
+    notes = [f"Harmless leftover of an unfinished upload: {key}" for key in found.leftovers]
     total = f"Wheels checked: {found.wheels}. Problems: {len(found.problems)}."
     lines = [*repairs, *notes, *found.notes, *found.problems, total]
     result("\n".join(lines), asdict(found) | {"repairs": repairs}, as_json=as_json)
     raise typer.Exit(1 if found.problems else 0)
 
 
-@upkeep.command()
+@store_commands.command()
 def mirror(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="A folder or s3://bucket/prefix.")],
     channel: Annotated[
         list[str] | None,
-        option("channel", "Only the wheels that fit it. Repeat it, or list with commas.", "CHANNEL"),
+        option(
+            "channel", "Copy only this channel's wheels, such as cu130sm90. Repeat or use commas.", "CHANNEL"
+        ),
     ] = None,
     store: options.StoreLocation = None,
     as_json: options.Json = False,
@@ -85,28 +92,35 @@ def mirror(
 
     if not target.strip():
         raise BadInput("The target is empty. Give a folder or s3://bucket/prefix.")
-    channels = [Channel.parse(name) for each in channel or [] for name in each.strip(" ,").split(",")]
+    channels: list[Channel] = []
+    for value in channel or []:
+        channels += map(Channel.parse, value.strip(" ,").split(","))
     done = copying.mirror(existing_store(store), open_store(target), channels, say)
     total = f"Wheels copied: {done.copied}. Already there: {done.present}. Events copied: {done.events}."
     result("\n".join([*done.problems, total]), asdict(done), as_json=as_json)
     raise typer.Exit(1 if done.problems else 0)
 
 
-class Level(StrEnum):
+class RequiredEvidence(StrEnum):
     gpu_tested = "gpu-tested"
     nothing = "nothing"
 
 
-@upkeep.command()
+@store_commands.command()
 def require(
-    level: Annotated[Level, typer.Argument(metavar="gpu-tested|nothing", case_sensitive=False)],
+    level: Annotated[RequiredEvidence, typer.Argument(metavar="gpu-tested|nothing", case_sensitive=False)],
     store: options.StoreLocation = None,
     as_json: options.Json = False,
 ) -> None:
-    """List new wheels only once they have passed on a GPU; or list all again, those held back included."""
+    """Set the evidence that a new wheel needs before it is listed.
+
+    With gpu-tested, new wheels are held back until they pass their GPU checks.
+    With nothing, all wheels are listed, including those that were held back.
+    """
     from farm.store import open_store
 
-    (opened := open_store(store)).require_gpu(level is Level.gpu_tested)
+    opened = open_store(store)
+    opened.require_gpu(level is RequiredEvidence.gpu_tested)
     result(
         f"From now on {opened.location} requires {level} before it lists a wheel.",
         {"require": level},

@@ -2,119 +2,133 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli import options as o
+from farm.cli import options
 from farm.cli.keys import SigningKey
 from farm.cli.output import findings, say, statuses
 from farm.errors import BadInput, FarmError
 
 if TYPE_CHECKING:
+    from farm.catalog import Recipe
+    from farm.combos import WheelName
     from farm.gate.verify import GateResult
 
 commands = typer.Typer()
 
 RecipeOf = Annotated[
-    str | None, o.option("recipe", "The wheel's recipe, if it is not in the catalogue.", "RECIPE")
+    str | None, options.option("recipe", "The wheel's recipe, if it is not in the catalogue.", "RECIPE")
 ]
-Gpu = Annotated[bool, o.option("gpu", "Also run the recipe's GPU checks.")]
+Gpu = Annotated[bool, options.option("gpu", "Also run the recipe's GPU checks.")]
 Interpreter = Annotated[
     Path | None,
-    typer.Option("--python", metavar="EXE", help="With --toolchain host: the Python to try it in."),
+    typer.Option("--python", metavar="EXE", help="With --toolchain host: the Python to import it in."),
 ]
 
 
 @contextmanager
 def _verified(
-    wheel: Path, recipe: str | None, toolchain: o.Kind, python: Path | None, gpu: bool, stand_in: bool
+    wheel: Path, recipe: str | None, toolchain: options.Kind, python: Path | None, gpu: bool, stand_in: bool
 ) -> Iterator[tuple[Path, "GateResult"]]:
-    """A private copy of the wheel, and the gate's verdict on it.
+    """A private copy of the wheel, and the gate's result for it.
 
-    The gate takes minutes. If the user's file changed meanwhile, other bytes would get its evidence.
+    The gate takes minutes. With a copy, they are not wasted if the user's file changes meanwhile.
     """
-    from dataclasses import replace
-
     from farm.catalog import catalogue_names, find_recipe
     from farm.combos import WheelName
-    from farm.gate.verify import verify as hold_to_name
+    from farm.gate.verify import verify as run_gate
     from farm.store.archive import private_wheel
     from farm.system.folders import work_folder
     from farm.toolchain import host
     from farm.toolchain.provision import VerifyEnvironment
 
     name = WheelName.parse(wheel.name)
-    if python and toolchain is not o.Kind.host:
+    if python and toolchain is not options.Kind.host:
         raise BadInput("--python needs --toolchain host; otherwise the wheel's name chooses the Python.")
-    recipe = recipe or (name.name if name.name in catalogue_names() else None)
-    environment = host.environment(python) if toolchain is o.Kind.host else None
+    if not recipe and name.name in catalogue_names():
+        recipe = name.name
+    environment = host.environment(python) if toolchain is options.Kind.host else None
     loaded = find_recipe(recipe) if recipe else None
-    releases = [each for each in loaded.release if each.version == name.version] if loaded else []
-    companions = {str(replace(name, name=each.pypi)) for release in releases for each in release.companion}
+    companions = _companion_names(name, loaded) if loaded else set()
     with work_folder() as folder:
         copy = private_wheel(wheel, folder)
         # The gate looks for companions beside the wheel, and names those that it needs and does not find.
         for companion in filter(Path.exists, map(wheel.with_name, companions)):
             private_wheel(companion, folder)
-        yield copy, hold_to_name(copy, loaded, VerifyEnvironment(environment, stand_in), gpu=gpu)
+        yield copy, run_gate(copy, loaded, VerifyEnvironment(environment, stand_in), gpu=gpu)
+
+
+def _companion_names(name: "WheelName", recipe: "Recipe") -> set[str]:
+    """The file names of all companions that this wheel's release may have."""
+    for release in recipe.release:
+        if release.version == name.version:
+            return {str(replace(name, name=companion.pypi)) for companion in release.companion}
+    return set()
 
 
 @commands.command()
 def verify(
-    wheel: Annotated[Path, typer.Argument(metavar="WHEEL")],
+    wheel: Annotated[Path, typer.Argument(metavar="WHEEL", help="The wheel's file.")],
     gpu: Gpu = False,
     recipe: RecipeOf = None,
-    toolchain: o.ToolchainKind = o.Kind.managed,
+    toolchain: options.ToolchainKind = options.Kind.managed,
     python: Interpreter = None,
-    stand_in: o.StandIn = False,
-    store: o.StoreLocation = None,
-    as_json: o.Json = False,
+    stand_in: options.StandIn = False,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Hold a wheel to its name. If the store has this very wheel, GPU evidence is added there."""
+    """Check that a wheel's contents match its file name, and that its modules import.
+
+    With --gpu, the result is also recorded in the store, if that has this same wheel.
+    """
     from farm.gate.publish import record_gpu_run
     from farm.store import open_store
 
     opened = open_store(store) if gpu else None
-    with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, verdict):
-        if opened and record_gpu_run(copy, verdict, opened):
+    with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, result):
+        if opened and record_gpu_run(copy, result, opened):
             say(f"The result is recorded in {opened.location}.")
-    findings(verdict.proof, {"filename": wheel.name}, as_json=as_json)
+    findings(result.proof, {"filename": wheel.name}, as_json=as_json)
 
 
 @commands.command()
 def publish(
-    wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...")],
+    wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...", help="The wheels' files.")],
     foreign: Annotated[
-        bool, o.option("foreign", "Take wheels built elsewhere on their metadata alone.")
+        bool, options.option("foreign", "For wheels built elsewhere: check only their metadata.")
     ] = False,
     gpu: Gpu = False,
     recipe: RecipeOf = None,
-    toolchain: o.ToolchainKind = o.Kind.managed,
+    toolchain: options.ToolchainKind = options.Kind.managed,
     python: Interpreter = None,
-    stand_in: o.StandIn = False,
-    store: o.StoreLocation = None,
-    as_json: o.Json = False,
+    stand_in: options.StandIn = False,
+    store: options.StoreLocation = None,
+    as_json: options.Json = False,
     signing_key: SigningKey = None,
 ) -> None:
-    """Add wheels to the store. Unless --foreign, each must pass the gate."""
-    from farm.gate.publish import publish as publish_proven
+    """Add wheels to the store. Without --foreign, each must first pass the checks of `verify`."""
+    from farm.gate.publish import publish as publish_verified
     from farm.gate.publish import publish_foreign
     from farm.store import open_store
 
     if foreign and gpu:
         raise BadInput("--foreign runs nothing, so it cannot go with --gpu.")
-    opened, rows, exit_status = open_store(store), [], 0
+    opened = open_store(store)
+    rows, exit_status = [], 0
     for wheel in wheels:
         try:
             if foreign:
                 _, is_new = publish_foreign(wheel, opened)
             else:
-                with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, verdict):
-                    _, is_new = publish_proven(copy, verdict, opened)
+                with _verified(wheel, recipe, toolchain, python, gpu, stand_in) as (copy, result):
+                    _, is_new = publish_verified(copy, result, opened)
             rows.append({"filename": wheel.name, "status": "added" if is_new else "present", "reason": ""})
         except FarmError as error:
+            # One bad wheel does not hold up the others.
             say(str(error))
             rows.append({"filename": wheel.name, "status": "refused", "reason": str(error)})
             exit_status = max(exit_status, error.exit_status)

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from farm import __version__
 from farm.catalog import Build
+from farm.catalog.model import Companion
 from farm.combos import WheelName
 from farm.fetch import network
 from farm.hashing import file_digest
@@ -22,6 +23,7 @@ from farm.toolchain.parts import Part, purl
 
 Json = dict[str, Any]
 _ALGORITHMS = {"sha256": "SHA-256", "gitCommit": "SHA-1"}
+"""From in-toto's names to CycloneDX's."""
 
 
 @dataclass(frozen=True)
@@ -46,33 +48,34 @@ class BuildProvenance:
         return signing.with_signature(unsigned) if self.is_signed else unsigned
 
     def _inputs(self, name: WheelName) -> list[Json]:
-        """The source and its patches. A companion's source is upstream's own wheel."""
-        release, companion = self.build.release, self.build.companions.get(name)
-        source, patches = release.source, companion.patches if companion else release.patches
+        """The source and its patches."""
+        companion = self.build.companions.get(name)
+        uri, digest = self._source(companion)
+        source: Json = {"name": "source"}
+        if uri:
+            # The provenance is public, and a private repository's address may hold a token.
+            source["uri"] = network.without_credentials(uri)
+        source["digest"] = digest
+        inputs = [source]
+        for patch in companion.patches if companion else self.build.release.patches:
+            inputs.append(
+                {"name": patch, "digest": {"sha256": file_digest(self.build.recipe.folder / patch)}}
+            )
+        return inputs
+
+    def _source(self, companion: Companion | None) -> tuple[str | None, dict[str, str]]:
+        """Its address, which a local folder lacks, and its hash. A companion's source is upstream's wheel."""
+        source, version = self.build.release.source, self.build.release.version
         if companion:
-            uri, digest = purl("pypi", companion.pypi, release.version), {"sha256": companion.sha256}
-        elif source.git:
-            uri, digest = f"git+{source.git}@{source.commit}", {"gitCommit": self.origin.source_digest}
-        else:
-            uri = purl("pypi", source.pypi, release.version) if source.pypi else source.url or ""
-            digest = {"sha256": self.origin.source_digest}
-        where = {"uri": network.without_credentials(uri)} if uri else {}
-        folder = self.build.recipe.folder
-        return [
-            {"name": "source", **where, "digest": digest},
-            *({"name": patch, "digest": {"sha256": file_digest(folder / patch)}} for patch in patches),
-        ]
+            return purl("pypi", companion.pypi, version), {"sha256": companion.sha256}
+        if source.git:
+            return f"git+{source.git}@{source.commit}", {"gitCommit": self.origin.source_digest}
+        uri = purl("pypi", source.pypi, version) if source.pypi else source.url
+        return uri, {"sha256": self.origin.source_digest}
 
     def _provenance(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
         build, origin = self.build, self.origin
-        tools = [
-            {
-                "name": part.name,
-                "uri": part.purl,
-                **({"digest": {"sha256": part.sha256}} if part.sha256 else {}),
-            }
-            for part in self.parts
-        ]
+        tools = [_tool_dependency(part) for part in self.parts]
         definition = {
             "buildType": "urn:wheelfarm:build:1",
             "externalParameters": {
@@ -91,34 +94,23 @@ class BuildProvenance:
         return _statement(str(name), sha256, requires, definition, details)
 
     def _sbom(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
-        own = purl("pypi", name.name, name.full_version)
-        wheel = _component("library", name.name, own, {"sha256": sha256}) | {
+        wheel_purl = purl("pypi", name.name, name.full_version)
+        wheel = _component("library", name.name, wheel_purl, {"sha256": sha256}) | {
             "version": name.full_version,
-            "purl": own,
+            "purl": wheel_purl,
             "licenses": [{"license": {"name": self.build.recipe.license}}],
         }
-        inside = [
-            _component("file", each["name"], f"input:{each['name']}", each["digest"])
-            | (
-                {"externalReferences": [{"type": "source-distribution", "url": each["uri"]}]}
-                if "uri" in each
-                else {}
-            )
-            for each in self._inputs(name)
-        ]
-        needed = [_requirement(line) for line in dict.fromkeys(requires)]
-        tools = [
-            _component("application", part.name, part.purl, {"sha256": part.sha256} if part.sha256 else {})
-            | {"version": part.version, "purl": part.purl, "scope": "excluded"}
-            for part in self.parts
-        ]
+        dependencies = [_input_component(source) for source in self._inputs(name)]
+        # CycloneDX allows each reference only once.
+        dependencies += [_requirement_component(line) for line in dict.fromkeys(requires)]
+        references = [component["bom-ref"] for component in dependencies]
         return {
             "bomFormat": "CycloneDX",
             "specVersion": "1.6",
             "version": 1,
             "metadata": {"timestamp": now(), "component": wheel},
-            "components": [*inside, *needed, *tools],
-            "dependencies": [{"ref": own, "dependsOn": [each["bom-ref"] for each in (*inside, *needed)]}],
+            "components": [*dependencies, *map(_tool_component, self.parts)],
+            "dependencies": [{"ref": wheel_purl, "dependsOn": references}],
         }
 
 
@@ -137,6 +129,7 @@ def _requires(wheel: Path) -> list[str]:
 
 
 def _statement(filename: str, sha256: str, requires: Sequence[str], definition: Json, details: Json) -> Json:
+    """An in-toto statement. It covers the requirements, so that an index cannot alter a signed wheel's."""
     details = details | {"byproducts": [signing.listed_requirements(requires)]}
     return {
         "_type": "https://in-toto.io/Statement/v1",
@@ -150,12 +143,37 @@ def _encode(document: Json) -> bytes:
     return json.dumps(document, indent=1).encode()
 
 
+def _tool_dependency(part: Part) -> Json:
+    dependency: Json = {"name": part.name, "uri": part.purl}
+    if part.sha256:
+        dependency["digest"] = {"sha256": part.sha256}
+    return dependency
+
+
 def _component(kind: str, name: str, reference: str, digests: dict[str, str]) -> Json:
-    hashes = [{"alg": _ALGORITHMS[algorithm], "content": content} for algorithm, content in digests.items()]
-    return {"type": kind, "bom-ref": reference, "name": name, **({"hashes": hashes} if hashes else {})}
+    component: Json = {"type": kind, "bom-ref": reference, "name": name}
+    if digests:
+        component["hashes"] = [
+            {"alg": _ALGORITHMS[algorithm], "content": content} for algorithm, content in digests.items()
+        ]
+    return component
 
 
-def _requirement(line: str) -> Json:
+def _input_component(source: Json) -> Json:
+    component = _component("file", source["name"], f"input:{source['name']}", source["digest"])
+    if "uri" in source:
+        component["externalReferences"] = [{"type": "source-distribution", "url": source["uri"]}]
+    return component
+
+
+def _tool_component(part: Part) -> Json:
+    digests = {"sha256": part.sha256} if part.sha256 else {}
+    # The scope `excluded` says that a tool was used for the build, and is not in the wheel.
+    described = {"version": part.version, "purl": part.purl, "scope": "excluded"}
+    return _component("application", part.name, part.purl, digests) | described
+
+
+def _requirement_component(line: str) -> Json:
     requirement = Requirement(line)
     name = canonicalize_name(requirement.name)
     scope = "optional" if requirement.marker else "required"

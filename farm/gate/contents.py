@@ -1,7 +1,7 @@
 """A wheel unpacked into a folder."""
 
-import base64
 import re
+import stat
 from email.message import Message
 from email.parser import Parser
 from email.policy import Compat32
@@ -9,12 +9,12 @@ from pathlib import Path
 
 from farm.binaries.elf import NotALibrary, SharedLibrary
 from farm.errors import BadInput
-from farm.hashing import file_digest
 from farm.store import archive
 from farm.store.inspection import read_metadata
 
 MAX_BYTES = archive.MAX_BYTES
 _AS_WRITTEN = Compat32(max_line_length=None)
+"""Long headers are not folded."""
 _ELF_MAGIC = b"\x7fELF"
 _LIBRARY_NAME = re.compile(r"\.so(\.[0-9]+)*$")
 
@@ -31,7 +31,13 @@ def unpack(wheel: Path, folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 file.writelines(opened.chunks(member))
-            path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
+            # A zip keeps the Unix mode in the upper half of these attributes.
+            path.chmod(plain_mode(member.external_attr >> 16))
+
+
+def plain_mode(mode: int) -> int:
+    """Only whether a file is executable is kept: no setuid bit, and no trace of the builder's umask."""
+    return 0o755 if mode & stat.S_IXUSR else 0o644
 
 
 def dist_info(folder: Path) -> Path:
@@ -42,6 +48,7 @@ def dist_info(folder: Path) -> Path:
 
 
 def read_headers(path: Path) -> Message:
+    """METADATA or WHEEL."""
     return Parser(policy=_AS_WRITTEN).parsestr(
         path.read_text(encoding="utf-8", errors="replace"), headersonly=True
     )
@@ -51,12 +58,6 @@ def write_headers(path: Path, message: Message) -> None:
     # The email package's own writer would encode what is not ASCII.
     headers = "".join(f"{name}: {value}\n" for name, value in message.items())
     path.write_text(f"{headers}\n{message.get_payload()}", encoding="utf-8")
-
-
-def record_fields(path: Path) -> tuple[str, str]:
-    """A file's hash and size, as RECORD gives them."""
-    checksum = base64.urlsafe_b64encode(bytes.fromhex(file_digest(path))).rstrip(b"=").decode()
-    return f"sha256={checksum}", str(path.stat().st_size)
 
 
 def binaries(folder: Path) -> list[SharedLibrary]:
@@ -89,4 +90,5 @@ def _is_meant_as_binary(path: Path) -> bool:
 
 
 def is_relocatable(search_entry: str) -> bool:
+    """Whether an entry of an RPATH is relative to the binary, and so holds on any machine."""
     return search_entry.startswith(("$ORIGIN", "${ORIGIN}"))

@@ -2,12 +2,14 @@
 
 import csv
 import os
-import shutil
 import stat
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO, cast
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from installer.records import Hash, RecordEntry
+from installer.utils import copyfileobj_with_hashing
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
@@ -20,7 +22,7 @@ from farm.system import boundary, process
 
 LICENCE_NAMES = ("LICEN[CS]E*", "COPYING*", "Licen[cs]e*", "licen[cs]e*")
 _MAX_LICENCE_BYTES = 16 * 1024**2
-_EPOCH = (1980, 1, 1, 0, 0, 0)
+_EARLIEST_ZIP_TIME = (1980, 1, 1, 0, 0, 0)
 
 
 def finish(raw: Path, build: Build, source: Path, folder: Path, companions: Sequence[Path] = ()) -> Path:
@@ -30,13 +32,14 @@ def finish(raw: Path, build: Build, source: Path, folder: Path, companions: Sequ
     info = contents.dist_info(tree)
     _add_licences(build, source, info)
     for companion in companions:
-        _borrow_licences(companion, info)
+        _copy_licences_of_companion(companion, info)
     for binary in contents.binaries(tree):
         _set_search_path(binary, tree, build)
     return retag(tree, build.wheel, build, folder)
 
 
 def retag(tree: Path, name: WheelName, build: Build, folder: Path) -> Path:
+    """Give an unpacked wheel this name, in its folders and its metadata, and pack it into `folder`."""
     info = contents.dist_info(tree)
     if (data := info.with_suffix(".data")).exists():
         data.rename(tree / f"{name.stem}.data")
@@ -46,29 +49,24 @@ def retag(tree: Path, name: WheelName, build: Build, folder: Path) -> Path:
     return pack(tree, folder / str(name))
 
 
-def _borrow_licences(companion: Path, info: Path) -> None:
+def _copy_licences_of_companion(companion: Path, info: Path) -> None:
     """A part that upstream ships without its licence comes under that of the whole."""
     with ZipFile(companion) as archive:
         for member in map(PurePosixPath, archive.namelist()):
-            if member.parts[0].endswith(".dist-info") and any(map(member.match, LICENCE_NAMES)):
-                (info / "licenses").mkdir(exist_ok=True)
-                if not (target := info / "licenses" / member.name).exists():
-                    target.write_bytes(archive.read(str(member)))
+            is_licence = member.parts[0].endswith(".dist-info") and any(map(member.match, LICENCE_NAMES))
+            target = info / "licenses" / member.name
+            if is_licence and not target.exists():
+                target.parent.mkdir(exist_ok=True)
+                target.write_bytes(archive.read(str(member)))
 
 
 def _add_licences(build: Build, source: Path, info: Path) -> None:
-    """An extension in a subfolder comes under the licence at the root."""
     named = [source / name for name in build.release.license_files]
     if missing := [file for file in named if not file.is_file()]:
         raise SourceError(
             f"license_files names {missing[0].relative_to(source)}, which the source does not have."
         )
-    project = source / build.release.source.subdir
-    folders = [folder for folder in (project, *project.parents) if folder.is_relative_to(source)]
-    found = [
-        file for folder in folders for name in LICENCE_NAMES for file in folder.glob(name) if file.is_file()
-    ]
-    for file in (*named, *found):
+    for file in (*named, *_usual_licence_files(source, build.release.source.subdir)):
         # The build script has run, and could have left a link.
         text = boundary.read_file(file, source, _MAX_LICENCE_BYTES)
         target = info / "licenses" / file.relative_to(source)
@@ -76,21 +74,23 @@ def _add_licences(build: Build, source: Path, info: Path) -> None:
         target.write_bytes(text)
 
 
+def _usual_licence_files(source: Path, subdir: str) -> list[Path]:
+    """An extension in a subfolder also comes under the licences above it."""
+    project = source / subdir
+    files: list[Path] = []
+    for folder in (project, *project.parents):
+        if folder.is_relative_to(source):
+            for pattern in LICENCE_NAMES:
+                files += filter(Path.is_file, folder.glob(pattern))
+    return files
+
+
 def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     metadata = contents.read_headers(info / "METADATA")
-    ours = [f"torch=={build.combination.torch}.*"]
-    if name == build.wheel:
-        ours += [*_runtime_package(build), *build.release.requires, *(each.pin for each in build.companions)]
-    replaced, family = (
-        set(map(_project, ours)),
-        {each.name: each for each in (build.wheel, *build.companions)},
-    )
-    upstream = [line for line in metadata.get_all("Requires-Dist", []) if _project(line) not in replaced]
+    requirements = _requirements(name, build, metadata.get_all("Requires-Dist", []))
     del metadata["Requires-Dist"]
-    for line in (*ours, *upstream):
-        marker, sibling = Requirement(line).marker, family.get(_project(line))
-        # Or an installer could take a part with another tag, or with none.
-        metadata["Requires-Dist"] = f"{sibling.pin}{f' ; {marker}' if marker else ''}" if sibling else line
+    for line in requirements:
+        metadata["Requires-Dist"] = line  # This adds a header, and replaces none.
     metadata.replace_header("Name", name.name)
     metadata.replace_header("Version", name.full_version)
     if "Summary" not in metadata:
@@ -98,6 +98,29 @@ def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     if "License" not in metadata and "License-Expression" not in metadata:
         metadata["License"] = " ".join(build.recipe.license.split())
     contents.write_headers(info / "METADATA", metadata)
+
+
+def _requirements(name: WheelName, build: Build, upstream: list[str]) -> list[str]:
+    """What wheelfarm and the recipe require, then upstream's lines for all other projects."""
+    # A compiled extension works only with the minor release of torch that it was built against.
+    added = [f"torch=={build.combination.torch}.*"]
+    is_companion = name != build.wheel
+    if not is_companion:
+        added += _runtime_package(build)
+        added += build.release.requires
+        added += (companion.pin for companion in build.companions)
+    replaced = set(map(_project, added))
+    kept = [line for line in upstream if _project(line) not in replaced]
+    return [_pinned_if_sibling(line, build) for line in (*added, *kept)]
+
+
+def _pinned_if_sibling(line: str, build: Build) -> str:
+    """The wheels of one build pin each other. Or an installer could take one with another tag, or none."""
+    siblings = {wheel.name: wheel for wheel in (build.wheel, *build.companions)}
+    if not (sibling := siblings.get(_project(line))):
+        return line
+    marker = Requirement(line).marker
+    return f"{sibling.pin} ; {marker}" if marker else sibling.pin
 
 
 def _project(requirement: str) -> NormalizedName:
@@ -117,33 +140,56 @@ def _write_tags(name: WheelName, info: Path) -> None:
 
 
 def _runtime_package(build: Build) -> list[str]:
+    """The PyPI package with CUDA's runtime library, where this build of torch may not bring it."""
     torch = build.combination.torch_build
     return [torch.runtime_package] if torch and torch.runtime_package and not build.host else []
 
 
 def _set_search_path(binary: SharedLibrary, tree: Path, build: Build) -> None:
-    path = [entry for entry in binary.search_path if contents.is_relocatable(entry)]
+    """Drop the build machine's folders from the RPATH, and add that of the runtime package."""
+    entries = [entry for entry in binary.search_path if contents.is_relocatable(entry)]
     if _runtime_package(build) and any(name.startswith("libcudart.") for name in binary.needed):
-        path.append(f"$ORIGIN/{os.path.relpath(tree / 'nvidia/cuda_runtime/lib', binary.path.parent)}")
-    if path != binary.search_path:
-        for change in (["--remove-rpath"], *([["--set-rpath", ":".join(path)]] if path else [])):
-            command: process.Command = [process.own_program("patchelf"), *change, binary.path]
-            process.output_of(command, doing=f"set the RPATH of {binary.path.name}")
+        runtime = os.path.relpath(tree / "nvidia/cuda_runtime/lib", binary.path.parent)
+        entries.append(f"$ORIGIN/{runtime}")
+    if entries == binary.search_path:
+        return
+    # A binary may have both an RPATH and a RUNPATH, and setting one would leave the other.
+    _patchelf(binary, "--remove-rpath")
+    if entries:
+        _patchelf(binary, "--set-rpath", ":".join(entries))
+
+
+def _patchelf(binary: SharedLibrary, *options: str) -> None:
+    command: process.Command = [process.own_program("patchelf"), *options, binary.path]
+    process.output_of(command, doing=f"set the RPATH of {binary.path.name}")
 
 
 def pack(tree: Path, wheel: Path) -> Path:
-    """In a fixed order and without times, so that the same files give the same bytes."""
+    """Zip the folder with a new RECORD. The same files always give the same bytes.
+
+    The `wheel` library's writer does not serve: it reads each file whole into memory, and takes RECORD's
+    time from the clock or the environment.
+    """
     info = next(tree.glob("*.dist-info"))
-    files = [path for path in tree.rglob("*") if path.is_file() and path != info / "RECORD"]
+    record = info / "RECORD"
+    files = [path for path in tree.rglob("*") if path.is_file() and path != record]
+    # The wheel format asks for the metadata at the archive's end.
     files.sort(key=lambda path: (path.is_relative_to(info), path))
-    with (info / "RECORD").open("w", newline="", encoding="utf-8") as record:
-        rows = [(path.relative_to(tree), *contents.record_fields(path)) for path in files]
-        csv.writer(record, lineterminator="\n").writerows([*rows, (f"{info.name}/RECORD", "", "")])
     with ZipFile(wheel, "w") as archive:
-        for path in (*files, info / "RECORD"):
-            member = ZipInfo(str(path.relative_to(tree)), _EPOCH)
-            member.external_attr = (stat.S_IFREG | (0o755 if path.stat().st_mode & 0o100 else 0o644)) << 16
-            member.compress_type, member.file_size = ZIP_DEFLATED, path.stat().st_size
-            with path.open("rb") as content, archive.open(member, "w") as packed:
-                shutil.copyfileobj(content, packed)
+        entries = [_add_member(archive, path, tree) for path in files]
+        entries.append(RecordEntry(f"{info.name}/RECORD", None, None))  # It cannot hold its own hash.
+        with record.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(entry.to_row() for entry in entries)
+        _add_member(archive, record, tree)
     return wheel
+
+
+def _add_member(archive: ZipFile, path: Path, tree: Path) -> RecordEntry:
+    status = path.stat()
+    member = ZipInfo(str(path.relative_to(tree)), _EARLIEST_ZIP_TIME)
+    member.external_attr = (stat.S_IFREG | contents.plain_mode(status.st_mode)) << 16
+    member.compress_type = ZIP_DEFLATED
+    member.file_size = status.st_size  # zipfile must know beforehand whether it needs ZIP64.
+    with path.open("rb") as content, archive.open(member, "w") as packed:
+        checksum, size = copyfileobj_with_hashing(content, cast(BinaryIO, packed), "sha256")
+    return RecordEntry(member.filename, Hash("sha256", checksum), size)

@@ -1,12 +1,12 @@
 """The checks that only read a wheel. Each returns what it saw, or raises `CheckFailed`."""
 
-import csv
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
+from installer.records import InvalidRecordEntry, RecordEntry, parse_record_file
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -21,82 +21,121 @@ from farm.store.proof import CheckResult
 from farm.system import process
 
 _LIBRARIES = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))
-_LISTING_LIMIT = 600
-_WITH_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES["amd"]
+_CUOBJDUMP_SECONDS = 600
+_LOADED_BY_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES["amd"]
+
+
+Targets = dict[str, set[str]]
+"""The GPU code in each binary, by its path in the wheel: `sm90`, `sm90a`, `ptx90` or `gfx90a`."""
 
 
 class CheckFailed(Exception):
     """What is wrong with the wheel, in a sentence."""
 
 
-def finding(check: str, run: Callable[[], str]) -> CheckResult:
+def run_check(check: str, run: Callable[[], str]) -> CheckResult:
     try:
         return CheckResult(check=check, passed=True, detail=run())
-    except CheckFailed as flaw:
-        return CheckResult(check=check, passed=False, detail=str(flaw))
+    except CheckFailed as failure:
+        return CheckResult(check=check, passed=False, detail=str(failure))
 
 
-def identity(subject: UnpackedWheel) -> str:
-    name, metadata, tags = subject.name, subject.metadata, contents.read_headers(subject.info / "WHEEL")
+def identity(unpacked: UnpackedWheel) -> str:
+    """The metadata inside must agree with the file name."""
+    name, metadata = unpacked.name, unpacked.metadata
+    tags = contents.read_headers(unpacked.info / "WHEEL")
     for what, found, expected in (
         ("METADATA's name", canonicalize_name(metadata.get("Name", "")), name.name),
         ("METADATA's version", metadata.get("Version"), name.full_version),
-        ("The metadata folder", subject.info.name.lower(), f"{name.stem}.dist-info"),
+        ("The metadata folder", unpacked.info.name.lower(), f"{name.stem}.dist-info"),
         ("WHEEL's build tag", tags.get("Build", "0"), str(name.revision)),
     ):
         if found != expected:
             raise CheckFailed(f"{what} is {found}, but the file name says {expected}.")
     if name.compatibility not in tags.get_all("Tag", []):
         raise CheckFailed(f"WHEEL's tag is {tags.get('Tag')}, but the file name says {name.compatibility}.")
-    on_torch = [each.specifier for each in subject.requirements if canonicalize_name(each.name) == "torch"]
-    pinned = any(clause.operator.startswith("==") for specifier in on_torch for clause in specifier)
-    if not (pinned and subject.required_torch) or name.tag.torch not in (None, subject.required_torch):
+    if not _pins_its_torch(unpacked):
         raise CheckFailed(f"METADATA must require torch=={name.tag.torch or 'X.Y'}.*, and does not.")
-    require_named_requirements(subject)
-    return f"{name.pin}, requiring torch {subject.required_torch}"
+    require_named_requirements(unpacked)
+    return f"{name.pin}, requiring torch {unpacked.required_torch}"
 
 
-def record(subject: UnpackedWheel) -> str:
-    lines = (subject.info / "RECORD").read_text(encoding="utf-8", errors="replace").splitlines()
-    listed = {row[0]: tuple(row[1:]) for row in csv.reader(lines) if row}
-    files = {str(path.relative_to(subject.tree)): path for path in subject.tree.rglob("*") if path.is_file()}
-    for name in sorted((listed.keys() | files.keys()) - {f"{subject.info.name}/RECORD"}):
-        if name not in files or name not in listed:
-            raise CheckFailed(f"{name} is missing from {'the wheel' if name in listed else 'RECORD'}.")
-        if listed[name] != contents.record_fields(files[name]):
+def _pins_its_torch(unpacked: UnpackedWheel) -> bool:
+    required, tagged = unpacked.required_torch, unpacked.name.tag.torch
+    # A short tag names no torch, and then any one release will do.
+    if not required or tagged not in (None, required):
+        return False
+    operators: list[str] = []
+    for requirement in unpacked.requirements:
+        if canonicalize_name(requirement.name) == "torch":
+            operators += (clause.operator for clause in requirement.specifier)
+    return "==" in operators or "===" in operators
+
+
+def record(unpacked: UnpackedWheel) -> str:
+    """RECORD must list exactly the wheel's files, each with its SHA-256 and size.
+
+    installer's `validate_record` would pass a listed file that is absent, an unlisted RECORD.jws, and MD5.
+    """
+    listed = _read_record(unpacked.info / "RECORD")
+    files = {str(path.relative_to(unpacked.tree)) for path in unpacked.tree.rglob("*") if path.is_file()}
+    for name in sorted((listed.keys() | files) - {f"{unpacked.info.name}/RECORD"}):
+        if name not in files:
+            raise CheckFailed(f"{name} is missing from the wheel.")
+        if name not in listed:
+            raise CheckFailed(f"{name} is missing from RECORD.")
+        if not _matches_entry(unpacked.tree / name, listed[name]):
             raise CheckFailed(f"{name} does not have the hash and size that RECORD gives.")
     return f"{len(files)} files"
 
 
-def licence(subject: UnpackedWheel) -> str:
-    files = [path for path in subject.info.rglob("*") if path.is_file() and path.stat().st_size]
-    found = [
-        path.name
-        for path in files
-        if path.is_relative_to(subject.info / "licenses")
-        or any(fnmatch(path.name, name) for name in LICENCE_NAMES)
-    ]
+def _read_record(path: Path) -> Mapping[str, RecordEntry]:
+    lines = path.read_text(encoding="utf-8", errors="replace").splitlines()
+    try:
+        entries = [RecordEntry.from_elements(*row) for row in parse_record_file(filter(None, lines))]
+    except InvalidRecordEntry as error:
+        row = ",".join(error.elements)
+        raise CheckFailed(f"RECORD's line {row[:200]!r} is not a path, a hash and a size.") from None
+    return {entry.path: entry for entry in entries}
+
+
+def _matches_entry(path: Path, entry: RecordEntry) -> bool:
+    # An entry without a hash or a size would match any file.
+    if entry.hash_ is None or entry.hash_.name != "sha256" or entry.size is None:
+        return False
+    with path.open("rb") as file:
+        return entry.validate_stream(file)
+
+
+def licence(unpacked: UnpackedWheel) -> str:
+    """Upstream's licences allow us to pass a wheel on only together with their text."""
+    found = set()
+    for path in unpacked.info.rglob("*"):
+        in_licences_folder = path.is_relative_to(unpacked.info / "licenses")
+        is_licence = in_licences_folder or any(fnmatch(path.name, pattern) for pattern in LICENCE_NAMES)
+        if is_licence and path.is_file() and path.stat().st_size:
+            found.add(path.name)
     if not found:
         raise CheckFailed("The wheel holds no licence. Name upstream's file in the recipe's license_files.")
-    return ", ".join(sorted(set(found)))
+    return ", ".join(sorted(found))
 
 
-def bundled(subject: UnpackedWheel) -> str:
-    names = {path.name for path in subject.tree.rglob("*.so*")} | {
-        each.soname or "" for each in subject.binaries
-    }
-    theirs = sorted(
-        name for name in names if any(fnmatch(name, p) for p in _WITH_TORCH + _LIBRARIES["driver"])
-    )
-    if theirs:
-        raise CheckFailed(f"It bundles {', '.join(theirs)}, which must come from torch or the driver.")
+def bundled(unpacked: UnpackedWheel) -> str:
+    """A second copy of one of torch's libraries would clash with the first in the user's process."""
+    names = {path.name for path in unpacked.tree.rglob("*.so*")}
+    # A library that was renamed still has its soname.
+    names |= {binary.soname for binary in unpacked.binaries if binary.soname}
+    patterns = _LOADED_BY_TORCH + _LIBRARIES["driver"]
+    forbidden = sorted(name for name in names if any(fnmatch(name, pattern) for pattern in patterns))
+    if forbidden:
+        raise CheckFailed(f"It bundles {', '.join(forbidden)}, which must come from torch or the driver.")
     return "no library of torch's, NVIDIA's or AMD's"
 
 
-def require_named_requirements(subject: UnpackedWheel) -> None:
+def require_named_requirements(unpacked: UnpackedWheel) -> None:
     """An installer fetches whatever an address names, be it a file of the builder's or of the user's."""
-    declared = {str(Requirement(line)) for line in subject.release.requires} if subject.release else set()
-    for requirement in subject.all_requirements:
+    declared = {str(Requirement(line)) for line in unpacked.release.requires} if unpacked.release else set()
+    for requirement in unpacked.all_requirements:
         if requirement.url and str(requirement) not in declared:
             raise CheckFailed(
                 f"It requires {requirement.name} from an address that its recipe does not give. "
@@ -104,38 +143,41 @@ def require_named_requirements(subject: UnpackedWheel) -> None:
             )
 
 
-def search_paths(subject: UnpackedWheel) -> str:
-    for binary in subject.binaries:
+def search_paths(unpacked: UnpackedWheel) -> str:
+    """A folder of the build machine in an RPATH would be searched for libraries on every user's machine."""
+    for binary in unpacked.binaries:
         if fixed := [entry for entry in binary.search_path if not contents.is_relocatable(entry)]:
-            raise CheckFailed(f"{subject.path_of(binary)} has {':'.join(fixed)!r} in its RPATH.")
+            raise CheckFailed(f"{unpacked.path_of(binary)} has {':'.join(fixed)!r} in its RPATH.")
     return "no build path"
 
 
-def platform(subject: UnpackedWheel) -> str:
+def platform(unpacked: UnpackedWheel) -> str:
+    """The binaries must need no more of the system than their manylinux tag promises."""
     from auditwheel.error import AuditwheelError
     from auditwheel.wheel_abi import analyze_wheel_abi
 
-    provided = frozenset([*_WITH_TORCH, *(subject.release.system_libraries if subject.release else ())])
+    declared = unpacked.release.system_libraries if unpacked.release else ()
+    provided = frozenset([*_LOADED_BY_TORCH, *declared])
     try:
         audit = analyze_wheel_abi(
-            None, None, subject.wheel, provided, disable_isa_ext_check=False, allow_graft=False
+            None, None, unpacked.wheel, provided, disable_isa_ext_check=False, allow_graft=False
         )
     except AuditwheelError as error:
         raise CheckFailed(
-            f"auditwheel finds no {subject.name.platform} code in it: {error.message.splitlines()[0]}"
+            f"auditwheel finds no {unpacked.name.platform} code in it: {error.message.splitlines()[0]}"
         ) from None
-    found = manylinux_of(audit.overall_policy.name)
-    if found and found[0] <= subject.name.glibc and found[1] == subject.name.machine:
-        return f"auditwheel allows {audit.overall_policy.name}"
-    outside = sorted(audit.external_refs[audit.policies.lowest.name].libs)
-    symbols = sorted(max(names, key=_numbers) for names in audit.versioned_symbols.values() if names)
-    cause = (
-        f"it needs {', '.join(outside)}, which system_libraries does not declare"
-        if outside
-        else f"it needs {', '.join(symbols)}"
-    )
+    if manylinux := manylinux_of(audit.overall_policy.name):
+        glibc, machine = manylinux
+        if glibc <= unpacked.name.glibc and machine == unpacked.name.machine:
+            return f"auditwheel allows {audit.overall_policy.name}"
+    if undeclared := sorted(audit.external_refs[audit.policies.lowest.name].libs):
+        cause = f"it needs {', '.join(undeclared)}, which system_libraries does not declare"
+    else:
+        # The newest symbol version from each library, such as GLIBC_2.34.
+        newest = sorted(max(names, key=_numbers) for names in audit.versioned_symbols.values() if names)
+        cause = f"it needs {', '.join(newest)}"
     raise CheckFailed(
-        f"auditwheel finds it to be {audit.overall_policy.name}, not {subject.name.platform}: {cause}."
+        f"auditwheel finds it to be {audit.overall_policy.name}, not {unpacked.name.platform}: {cause}."
     )
 
 
@@ -143,11 +185,11 @@ def _numbers(symbol_version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", symbol_version)]
 
 
-def device_code(subject: UnpackedWheel, cuobjdump: Callable[[], Path]) -> dict[str, set[str]]:
-    """The targets in each binary, by its path in the wheel: `sm90`, `sm90a`, `ptx90` or `gfx90a`."""
-    found: dict[str, set[str]] = {}
-    for binary in subject.binaries:
-        path = subject.path_of(binary)
+def device_code(unpacked: UnpackedWheel, cuobjdump: Callable[[], Path]) -> Targets:
+    """Read the binaries' GPU code. Only NVIDIA's needs `cuobjdump`, which may download the tool."""
+    found: Targets = {}
+    for binary in unpacked.binaries:
+        path = unpacked.path_of(binary)
         try:
             codes = strict_device_code(binary)
         except DamagedLibrary as error:
@@ -159,37 +201,43 @@ def device_code(subject: UnpackedWheel, cuobjdump: Callable[[], Path]) -> dict[s
     return found
 
 
+def all_targets(found: Targets) -> set[str]:
+    return set().union(*found.values())
+
+
 def _nvidia_targets(binary: Path, cuobjdump: Path) -> set[str]:
     """By NVIDIA's own tool, which knows the suffixes of every CUDA release."""
     command: process.Command = [cuobjdump, "--list-elf", "--list-ptx", "--all-fatbin", binary]
-    listing = process.run(command, env=process.clean_environment(), timeout=_LISTING_LIMIT).output
+    listing = process.run(command, env=process.clean_environment(), timeout=_CUOBJDUMP_SECONDS).output
     targets = re.findall(r"^(ELF|PTX) file .*\.sm_(\d+[af]?)\.(?:cubin|ptx)$", listing, re.MULTILINE)
     return {("sm" if kind == "ELF" else "ptx") + target for kind, target in targets}
 
 
-def architectures(subject: UnpackedWheel, found: dict[str, set[str]]) -> str:
-    tagged = " and ".join(map(str, subject.name.tag.archs))
-    if subject.release and not subject.release.device_code:
+def architectures(unpacked: UnpackedWheel, found: Targets) -> str:
+    """Each binary with GPU code must hold exactly the architectures of the tag."""
+    tagged = " and ".join(map(str, unpacked.name.tag.archs))
+    if unpacked.release and not unpacked.release.device_code:
         if found:
             raise CheckFailed(f"The recipe says device_code = false, but {next(iter(found))} has some.")
         return "no device code, as the recipe says"
     if not found:
         raise CheckFailed(f"It holds no GPU code at all, though its tag says {tagged}.")
     for binary, targets in found.items():
+        # The driver would compile PTX for other GPUs, and the wheel would run where its tag says nothing.
         if any(target.startswith("ptx") for target in targets):
             raise CheckFailed(f"{binary} holds PTX, and a wheel is to hold machine code only.")
-        if set(map(Arch.parse, targets)) != set(subject.name.tag.archs):
-            held = " and ".join(sorted(targets)) or "no GPU"
-            raise CheckFailed(f"{binary} holds code for {held}, but the tag says {tagged}.")
+        if set(map(Arch.parse, targets)) != set(unpacked.name.tag.archs):
+            listed = " and ".join(sorted(targets)) or "no GPU"
+            raise CheckFailed(f"{binary} holds code for {listed}, but the tag says {tagged}.")
     return f"{tagged}, and no PTX"
 
 
-def coverage(companion: UnpackedWheel, found: dict[str, set[str]]) -> str:
+def coverage(companion: UnpackedWheel, found: Targets) -> str:
     """Upstream built it for many GPUs. Those of the tag must be among them."""
     for binary, targets in found.items():
         built = [Code.parse(target) for target in targets if not target.startswith("ptx")]
         for arch in companion.name.tag.archs:
             if not any(code.runs_on(arch) for code in built):
                 raise CheckFailed(f"{binary} holds no code for {arch}.")
-    held = ", ".join(sorted({target for targets in found.values() for target in targets}))
-    return f"upstream's own binaries, for {held}" if held else "no device code"
+    listed = ", ".join(sorted(all_targets(found)))
+    return f"upstream's own binaries, for {listed}" if listed else "no device code"

@@ -1,9 +1,10 @@
 """From the gate into the store."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from farm.combos import WheelName
-from farm.errors import SourceError
+from farm.errors import BadInput, SourceError
 from farm.gate.attest import BuildProvenance, attachments_of_added
 from farm.gate.verify import GateResult
 from farm.hashing import file_digest
@@ -15,36 +16,54 @@ from farm.system.folders import work_folder
 
 def publish(
     wheel: Path,
-    verdict: GateResult,
+    result: GateResult,
     store: Store,
-    making: BuildProvenance | None = None,
+    provenance: BuildProvenance | None = None,
     log: Path | None = None,
 ) -> tuple[Record, bool]:
-    """Publish a wheel that has passed. Its companions go first, so that it is never listed without them."""
-    if verdict.proof.failures:
-        raise SourceError(f"The gate refused {wheel.name}:\n{verdict.complaint}")
-    for companion in verdict.companions:
-        own = tuple(
-            each
-            for each in verdict.proof.findings
-            if each.check in (WheelName.parse(companion.name).name, "imports")
-        )
-        store.publish(
-            companion,
+    """Publish a wheel that has passed, with its companions. Gives its record, and whether that is new."""
+    if result.proof.failures:
+        raise SourceError(f"The gate refused {wheel.name}:\n{result.complaint}")
+    with work_folder() as folder:
+        # All files are compared before any is stored, so that a refusal publishes nothing.
+        copy = _verified_copy(wheel, result, folder)
+        companions = [_verified_copy(companion, result, folder) for companion in result.companions]
+        # Companions go first, so that the wheel is never listed without them.
+        for companion in companions:
+            store.publish(
+                companion,
+                evidence="import-tested",
+                proof=_proof_of_companion(companion, result.proof),
+                attachments=_attachments(companion, provenance),
+            )
+        published = store.publish(
+            copy,
             evidence="import-tested",
-            proof=Proof(findings=own, modules=verdict.proof.modules),
-            attachments=_attachments(companion, making),
+            proof=result.proof,
+            origin=provenance.origin if provenance else None,
+            log=log,
+            attachments=_attachments(copy, provenance),
         )
-    published = store.publish(
-        wheel,
-        evidence="import-tested",
-        proof=verdict.proof,
-        origin=making.origin if making else None,
-        log=log,
-        attachments=_attachments(wheel, making),
-    )
-    record_gpu_run(wheel, verdict, store)
+        record_gpu_run(copy, replace(result, companions=tuple(companions)), store)
     return published
+
+
+def _verified_copy(wheel: Path, result: GateResult, folder: Path) -> Path:
+    """It is the copy that is compared, signed and stored, since the file could change between those steps."""
+    copy = private_wheel(wheel, folder)
+    if not result.is_about(copy.name, file_digest(copy)):
+        raise BadInput(
+            f"{wheel.name} is not published: it is not the file that the gate checked, or it has changed "
+            "since. Verify it again."
+        )
+    return copy
+
+
+def _proof_of_companion(companion: Path, proof: Proof) -> Proof:
+    """The check that has the companion's name, and the import, in which it took part."""
+    checks = (WheelName.parse(companion.name).name, "imports")
+    results = tuple(result for result in proof.findings if result.check in checks)
+    return Proof(findings=results, modules=proof.modules)
 
 
 def publish_foreign(wheel: Path, store: Store) -> tuple[Record, bool]:
@@ -57,15 +76,18 @@ def publish_foreign(wheel: Path, store: Store) -> tuple[Record, bool]:
         return store.publish(copy, evidence="foreign", attachments=attachments_of_added(copy, "foreign"))
 
 
-def _attachments(wheel: Path, making: BuildProvenance | None) -> dict[str, bytes]:
-    return making.attachments(wheel) if making else attachments_of_added(wheel, "import-tested")
+def _attachments(wheel: Path, provenance: BuildProvenance | None) -> dict[str, bytes]:
+    return provenance.attachments(wheel) if provenance else attachments_of_added(wheel, "import-tested")
 
 
-def record_gpu_run(wheel: Path, verdict: GateResult, store: Store) -> bool:
-    """Add the result to those of the wheels that took part which the store has, byte for byte."""
+def record_gpu_run(wheel: Path, result: GateResult, store: Store) -> bool:
+    """Add a GPU run to each of its wheels that the store has, byte for byte. Gives whether there was one."""
+    if not result.gpu:
+        return False
     recorded = False
-    for each in (*verdict.companions, wheel) if verdict.gpu else ():
-        if (record := store.record(each.name)) and record.sha256 == file_digest(each):
-            store.add_gpu_evidence(each.name, str(verdict.gpu), verdict.proof)
+    for file in (*result.companions, wheel):
+        record = store.record(file.name)
+        if record and record.sha256 == file_digest(file) and result.is_about(file.name, record.sha256):
+            store.add_gpu_evidence(file.name, str(result.gpu), result.proof)
             recorded = True
     return recorded

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from farm.catalog.stacks import Stack
 from farm.combos import Combination, WheelName
 from farm.gate import trial
-from farm.gate.inspection import CheckFailed, finding
+from farm.gate.inspection import CheckFailed, run_check
 from farm.gate.unpacked import UnpackedWheel
 from farm.store.proof import Proof
 from farm.system.folders import work_folder
@@ -16,59 +16,68 @@ from farm.toolchain.provision import VerifyEnvironment
 
 
 def verify_stack(
-    stack: Stack, wheels: Sequence[Path], venue: VerifyEnvironment, *, gpu: bool = False
+    stack: Stack, wheels: Sequence[Path], environment: VerifyEnvironment, *, gpu: bool = False
 ) -> Proof:
+    """`wheels` are those of one combination, with their companions."""
     releases = {recipe.name: recipe.release[0] for recipe in stack.recipes}
     with work_folder() as work:
-        subjects = [
-            UnpackedWheel.unpack(
-                wheel, work / f"tree{number}", releases.get(WheelName.parse(wheel.name).name)
-            )
-            for number, wheel in enumerate(wheels)
+        unpacked = []
+        for number, file in enumerate(wheels):
+            release = releases.get(WheelName.parse(file.name).name)
+            unpacked.append(UnpackedWheel.unpack(file, work / f"tree{number}", release))
+        results = [
+            run_check("members", lambda: _members(stack, unpacked)),
+            run_check("requirements", lambda: _requirements(unpacked)),
         ]
-        findings = [finding("members", lambda: _members(stack, subjects))]
-        findings.append(finding("requirements", lambda: _requirements(subjects)))
-        if all(each.passed for each in findings):
-            by_name = {subject.name.name: subject for subject in subjects}
-            members = [by_name.pop(name) for name in releases]
-            companions, checks = list(by_name.values()), stack.gpu_checks if gpu else []
-            tried, _ = trial.run(
-                members, companions, venue, work, checks, stack.check_requires, stack.assertion
+        if all(result.passed for result in results):
+            by_name = {wheel.name.name: wheel for wheel in unpacked}
+            # The modules are imported in the stack's order.
+            members = [by_name[name] for name in releases]
+            companions = [wheel for name, wheel in by_name.items() if name not in releases]
+            checks = stack.gpu_checks if gpu else []
+            trial_results, _ = trial.run(
+                members, companions, environment, work, checks, stack.check_requires, stack.assertion
             )
-            findings += tried
-        return Proof(findings=tuple(findings))
+            results += trial_results
+        return Proof(findings=tuple(results))
 
 
-def _combination(subjects: Sequence[UnpackedWheel]) -> Combination:
-    found = [subject.combination for subject in subjects]
-    if not found[0] or len({c and (c.runtime, c.torch, c.python) for c in found}) > 1:
-        labels = ", ".join(subject.name.label for subject in subjects)
+def _common_combination(wheels: Sequence[UnpackedWheel]) -> Combination:
+    """Their GPUs may differ, since a wheel may be built for several."""
+    combinations = [wheel.combination for wheel in wheels if wheel.combination]
+    distinct = {(combination.runtime, combination.torch, combination.python) for combination in combinations}
+    if len(combinations) != len(wheels) or len(distinct) != 1:
+        labels = ", ".join(wheel.name.label for wheel in wheels)
         raise CheckFailed(f"They are not all for one CUDA, torch and Python: {labels}.")
-    return found[0]
+    return combinations[0]
 
 
-def _members(stack: Stack, subjects: Sequence[UnpackedWheel]) -> str:
-    combination = _combination(subjects)
-    wanted = [
-        f"{name} {release.version}"
-        for recipe in stack.recipes
-        for release in recipe.release
-        for name in (recipe.name, *(each.pypi for each in release.companions_for(combination)))
-    ]
-    given = [f"{subject.name.name} {subject.name.version}" for subject in subjects]
-    if missing := [each for each in wanted if each not in given]:
+def _members(stack: Stack, wheels: Sequence[UnpackedWheel]) -> str:
+    """The set must hold each of the stack's releases and their companions once, and nothing else."""
+    combination = _common_combination(wheels)
+    wanted = []
+    for recipe in stack.recipes:
+        (release,) = recipe.release
+        names = [recipe.name, *(companion.pypi for companion in release.companions_for(combination))]
+        wanted += [f"{name} {release.version}" for name in names]
+    given = [f"{wheel.name.name} {wheel.name.version}" for wheel in wheels]
+    if missing := [member for member in wanted if member not in given]:
         raise CheckFailed(f"The set lacks {', '.join(missing)}.")
-    if extra := sorted({each for each in given if given.count(each) != wanted.count(each)}):
+    if extra := sorted({member for member in given if given.count(member) != wanted.count(member)}):
         raise CheckFailed(f"The set has a wheel too many: {', '.join(extra)}.")
     return ", ".join(wanted)
 
 
-def _requirements(subjects: Sequence[UnpackedWheel]) -> str:
-    """What they ask of each other."""
-    versions = {subject.name.name: subject.name.full_version for subject in subjects}
-    needs = [(each, need) for each in subjects for need in each.requirements]
-    inside = [(each, need) for each, need in needs if canonicalize_name(need.name) in versions]
-    for subject, need in inside:
-        if not need.specifier.contains(found := versions[canonicalize_name(need.name)], prereleases=True):
-            raise CheckFailed(f"{subject.name.name} requires {need}, and the set has {found}.")
-    return f"{len(inside)} on each other, all met"
+def _requirements(wheels: Sequence[UnpackedWheel]) -> str:
+    """What the wheels require of each other must be met within the set."""
+    versions = {wheel.name.name: wheel.name.full_version for wheel in wheels}
+    met = 0
+    for wheel in wheels:
+        for requirement in wheel.requirements:
+            version = versions.get(canonicalize_name(requirement.name))
+            if version is None:
+                continue  # It comes from outside the stack.
+            if not requirement.specifier.contains(version, prereleases=True):
+                raise CheckFailed(f"{wheel.name.name} requires {requirement}, and the set has {version}.")
+            met += 1
+    return f"{met} on each other, all met"

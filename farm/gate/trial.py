@@ -12,7 +12,7 @@ from farm.catalog.model import Assertion
 from farm.combos import Arch, Archs, unserved
 from farm.errors import FarmError
 from farm.fetch.bubblewrap import find_sandbox
-from farm.gate.inspection import CheckFailed, finding, require_named_requirements
+from farm.gate.inspection import CheckFailed, require_named_requirements, run_check
 from farm.gate.unpacked import UnpackedWheel
 from farm.store.proof import CheckResult
 from farm.system import boundary, process
@@ -21,10 +21,13 @@ from farm.system.sandbox import Sandbox
 from farm.toolchain.environments import PythonEnvironment
 from farm.toolchain.provision import VerifyEnvironment, with_system_libraries
 
-_IMPORT_LIMIT, _CHECKS_LIMIT = 600, 3600
+_IMPORT_SECONDS = 600
+_GPU_CHECKS_SECONDS = 3600
 _MAX_REPORT_BYTES = 64 * 1024**2
-_DRIVER = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-_IMPORT = """
+_DRIVER_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+# It runs under the wheel's Python. Before each step it prints what to say if that step fails, so that even a
+# crash leaves its cause. It ends with `os._exit`, so that only the imports are judged, and not the shutdown.
+_IMPORT_SCRIPT = """
 import importlib, json, os, sys
 site, first, modules, assertions = json.loads(sys.argv[1])
 for name in first + modules:
@@ -41,9 +44,9 @@ os._exit(0)
 
 
 def run(
-    subjects: Sequence[UnpackedWheel],
+    wheels: Sequence[UnpackedWheel],
     companions: Sequence[UnpackedWheel],
-    venue: VerifyEnvironment,
+    verify_environment: VerifyEnvironment,
     work: Path,
     checks: Sequence[Path],
     requires: Sequence[str] = (),
@@ -54,34 +57,55 @@ def run(
 
     `exact` are the architectures whose code runs on no later GPU.
     """
-    wheels, combination = [*subjects, *companions], subjects[0].combination
+    all_wheels = [*wheels, *companions]
+    combination = wheels[0].combination
     assert combination
     try:
         # The requirements are installed next, and the installer runs outside the sandbox.
-        for each in wheels:
-            require_named_requirements(each)
-    except CheckFailed as flaw:
-        return [CheckResult(check="imports", passed=False, detail=f"Not tried. {flaw}")], None
-    provided = {"torch", *(each.name.name for each in wheels)}
-    needs = [need for each in wheels for need in each.requirements_beyond(provided)]
-    needs += [*requires, *(["pytest"] if checks else [])]
-    environment = stubbed = venue.environment(combination, needs, any(each.links_torch for each in subjects))
-    for each in subjects:
-        if each.release:
-            stubbed = with_system_libraries(
-                stubbed, each.release, combination, work / f"system-{each.name.name}"
-            )
-    box, site = find_sandbox(on_host=bool(venue.host)), install(wheels, work / "site", environment)
-    imported = finding("imports", lambda: imports(subjects, stubbed, site, box, assertions))
+        for wheel in all_wheels:
+            require_named_requirements(wheel)
+    except CheckFailed as failure:
+        return [CheckResult(check="imports", passed=False, detail=f"Not tried. {failure}")], None
+
+    requirements = [*_outside_requirements(all_wheels), *requires]
+    if checks:
+        requirements.append("pytest")
+    links_torch = any(wheel.links_torch for wheel in wheels)
+    environment = verify_environment.environment(combination, requirements, links_torch)
+    # Stubs of the driver's libraries let a module import with no GPU. The GPU checks need the real ones.
+    with_stubs = environment
+    for wheel in wheels:
+        if wheel.release:
+            folder = work / f"system-{wheel.name.name}"
+            with_stubs = with_system_libraries(with_stubs, wheel.release, combination, folder)
+    sandbox = find_sandbox(on_host=bool(verify_environment.host))
+    site = install(all_wheels, work / "site", environment)
+
+    imported = run_check("imports", lambda: imports(wheels, with_stubs, site, sandbox, assertions))
     if not (checks and imported.passed):
         return [imported], None
-    number, gpu = gpu_for(subjects, environment, box, exact)
-    return [imported, finding("gpu", lambda: gpu_checks(environment, site, checks, number, box))], gpu
+    number, gpu = gpu_for(wheels, environment, sandbox, exact)
+    on_gpu = run_check("gpu", lambda: gpu_checks(environment, site, checks, number, sandbox))
+    return [imported, on_gpu], gpu
 
 
-def install(subjects: Sequence[UnpackedWheel], site: Path, environment: PythonEnvironment) -> Path:
-    """Lay the wheels out in a folder of their own, so that the shared environment stays as it is."""
-    for tree in (subject.tree for subject in subjects):
+def _outside_requirements(wheels: Sequence[UnpackedWheel]) -> list[str]:
+    """What the wheels require, apart from torch and each other."""
+    provided = {"torch", *(wheel.name.name for wheel in wheels)}
+    requirements = []
+    for wheel in wheels:
+        requirements += wheel.requirements_beyond(provided)
+    return requirements
+
+
+def install(wheels: Sequence[UnpackedWheel], site: Path, environment: PythonEnvironment) -> Path:
+    """Lay the wheels out in a folder of their own, so that the shared environment stays as it is.
+
+    `installer.install` does not serve for a stranger's wheel, outside the sandbox: it never returns for a
+    member whose path is that of the `.data` folder, and it leaves out what lies in `__pycache__`.
+    """
+    for wheel in wheels:
+        tree = wheel.tree
         for folder in (tree, *tree.glob("*.data/platlib"), *tree.glob("*.data/purelib")):
             shutil.copytree(folder, site, dirs_exist_ok=True)
     # An RPATH may point from the wheel to NVIDIA's packages, which a user has beside it.
@@ -91,73 +115,96 @@ def install(subjects: Sequence[UnpackedWheel], site: Path, environment: PythonEn
 
 
 def _variables(environment: PythonEnvironment, site: Path, keep: Sequence[str] = ()) -> dict[str, str]:
+    """The wheels' folder comes first on the path, since the environment may have the same modules."""
     variables = process.clean_environment(keep=keep) | environment.variables
-    return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), variables.get("PYTHONPATH")]))}
+    search_path = filter(None, [str(site), variables.get("PYTHONPATH")])
+    return variables | {"PYTHONPATH": os.pathsep.join(search_path)}
 
 
-def _showing(environment: PythonEnvironment, box: Sandbox) -> Sandbox:
-    driver = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    return box.showing([*environment.folders, *(Path(each) for each in driver if each.startswith("/"))])
+def _with_environment(environment: PythonEnvironment, sandbox: Sandbox) -> Sandbox:
+    """Let the sandbox see the environment, and the folders where this machine may keep its GPU driver."""
+    library_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    driver_folders = [Path(entry) for entry in library_path if entry.startswith("/")]
+    return sandbox.showing([*environment.folders, *driver_folders])
 
 
 def imports(
-    subjects: Sequence[UnpackedWheel],
+    wheels: Sequence[UnpackedWheel],
     environment: PythonEnvironment,
     site: Path,
-    box: Sandbox,
+    sandbox: Sandbox,
     more: Sequence[Assertion] = (),
 ) -> str:
-    """All in one process."""
-    if not (modules := [module for subject in subjects for module in subject.modules]):
+    """Import all modules in one process. Then run the recipes' assertions, and `more`."""
+    modules: list[str] = []
+    assertions: list[Assertion] = []
+    for wheel in wheels:
+        modules += wheel.modules
+        if wheel.release:
+            assertions += wheel.release.assertion
+    assertions += more
+    if not modules:
         raise CheckFailed("It holds no extension module.")
-    own = [each for subject in subjects if subject.release for each in subject.release.assertion]
-    assertions = [(each.code, each.reason) for each in (*own, *more)]
-    links_torch = any(subject.links_torch for subject in subjects)
-    request = json.dumps([str(site), ["torch"] if links_torch else [], modules, assertions])
-    command: process.Command = [environment.python, "-c", _IMPORT, request]
-    finished = _showing(environment, box).run(
-        command, site, [site], env=_variables(environment, site), gpus=True, timeout=_IMPORT_LIMIT
-    )
+    # An extension finds torch's libraries only once torch has loaded them.
+    links_torch = any(wheel.links_torch for wheel in wheels)
+    first = ["torch"] if links_torch else []
     under = f"under torch {environment.facts.machine.torch}" if links_torch else "without torch"
+
+    request = [str(site), first, modules, [(assertion.code, assertion.reason) for assertion in assertions]]
+    command: process.Command = [environment.python, "-c", _IMPORT_SCRIPT, json.dumps(request)]
+    finished = _with_environment(environment, sandbox).run(
+        command, site, [site], env=_variables(environment, site), gpus=True, timeout=_IMPORT_SECONDS
+    )
     steps = re.findall(r"(?m)^step: (.*)$", finished.output) or ["Python does not start"]
-    if finished.status == 0 and steps[-1] == "done":
-        return f"{', '.join(modules)} {under}" + (
-            f"; assertions that hold: {len(assertions)}" if assertions else ""
-        )
-    signal = -finished.status if finished.status < 0 else finished.status - 128  # as bubblewrap tells it
-    crash = "it hangs" if finished.timed_out else f"Python dies of signal {signal}"
-    raise CheckFailed(f"{steps[-1].rstrip('.')} {under}: {crash if signal > 0 else finished.tail(1)}")
+    # The status alone is not enough: a module could end the process with 0 before the others are tried.
+    if finished.status != 0 or steps[-1] != "done":
+        raise CheckFailed(f"{steps[-1].rstrip('.')} {under}: {_cause_of_failure(finished)}")
+    detail = f"{', '.join(modules)} {under}"
+    if assertions:
+        detail += f"; assertions that hold: {len(assertions)}"
+    return detail
+
+
+def _cause_of_failure(finished: process.Finished) -> str:
+    # Python gives a fatal signal as a negative status, and bubblewrap as 128 plus the signal.
+    signal = -finished.status if finished.status < 0 else finished.status - 128
+    if signal <= 0:
+        return finished.tail(1)
+    return "it hangs" if finished.timed_out else f"Python dies of signal {signal}"
 
 
 def gpu_for(
-    subjects: Sequence[UnpackedWheel], environment: PythonEnvironment, box: Sandbox, exact: Archs = ()
+    wheels: Sequence[UnpackedWheel], environment: PythonEnvironment, sandbox: Sandbox, exact: Archs = ()
 ) -> tuple[int, Arch]:
     """The number and kind of a GPU that can run the wheels."""
-    variables = process.clean_environment(keep=_DRIVER) | environment.variables
-    box = _showing(environment, box)
+    variables = process.clean_environment(keep=_DRIVER_VARIABLES) | environment.variables
+    sandbox = _with_environment(environment, sandbox)
 
     def confine(command: process.Command, cwd: Path) -> process.Command:
-        return box.around(command, cwd, [cwd], gpus=True, env=variables)
+        return sandbox.around(command, cwd, [cwd], gpus=True, env=variables)
 
     # As in `Sandbox.run`, the variables are for the Python inside, and not for bubblewrap.
-    machine = probe(environment.python, {} if box.program else variables, confine).machine
+    machine = probe(environment.python, {} if sandbox.program else variables, confine).machine
     gpus = [Arch.parse(gpu) for gpu in machine.gpus]
     for number, gpu in enumerate(gpus):
-        if not any(unserved([gpu], each.name.tag.archs, exact) for each in subjects):
+        if not any(unserved([gpu], wheel.name.tag.archs, exact) for wheel in wheels):
             return number, gpu
     has = f"has only {', '.join(map(str, sorted(set(gpus))))}" if gpus else "has no GPU that torch can use"
-    raise FarmError(f"The GPU checks of {subjects[0].name.label} cannot run: this machine {has}.")
+    raise FarmError(f"The GPU checks of {wheels[0].name.label} cannot run: this machine {has}.")
 
 
 def gpu_checks(
-    environment: PythonEnvironment, site: Path, files: Sequence[Path], number: int, box: Sandbox
+    environment: PythonEnvironment, site: Path, files: Sequence[Path], number: int, sandbox: Sandbox
 ) -> str:
+    """Run a recipe's test files with pytest, on the GPU with this number."""
     folder = site.with_name("checks")
     folder.mkdir()
+    # Without this file, pytest would look for settings in the folders above.
     (folder / "pytest.ini").write_text("[pytest]\n")
     for file in files:
         boundary.copy_file(file, file.parent, folder / file.name)
-    variables = _variables(environment, site, _DRIVER)
+    variables = _variables(environment, site, _DRIVER_VARIABLES)
+    # `number` counts among the GPUs that the user has made visible.
     visible = variables.get("CUDA_VISIBLE_DEVICES")
     variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[number] if visible else str(number)
     variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
@@ -169,10 +216,15 @@ def gpu_checks(
         "--tb=short",
         "--junitxml=report.xml",
     ]
-    box = _showing(environment, box).showing([site])
-    finished = box.run(command, folder, [folder], env=variables, gpus=True, timeout=_CHECKS_LIMIT)
+    sandbox = _with_environment(environment, sandbox).showing([site])
+    finished = sandbox.run(command, folder, [folder], env=variables, gpus=True, timeout=_GPU_CHECKS_SECONDS)
     if finished.status != 0:
         raise CheckFailed(f"The GPU checks fail:\n{finished.tail(30)}")
+    return _summarise_report(folder)
+
+
+def _summarise_report(folder: Path) -> str:
+    """The wheel's code could end pytest with status 0, so only a report shows that the checks ran."""
     try:
         report = boundary.read_file(folder / "report.xml", folder, _MAX_REPORT_BYTES)
         cases = ElementTree.fromstring(report).findall(".//testcase")

@@ -1,4 +1,4 @@
-"""A wheel before the gate, and what it claims to be."""
+"""An unpacked wheel, with what its name, its metadata and its recipe say about it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -36,6 +36,7 @@ class UnpackedWheel:
 
     @cached_property
     def info(self) -> Path:
+        """Its .dist-info folder."""
         return contents.dist_info(self.tree)
 
     @cached_property
@@ -59,10 +60,18 @@ class UnpackedWheel:
     @cached_property
     def requirements(self) -> list[Requirement]:
         """Those of extras are left out."""
-        return [each for each in self.all_requirements if "extra" not in str(each.marker or "")]
+        return [
+            requirement
+            for requirement in self.all_requirements
+            if "extra" not in str(requirement.marker or "")
+        ]
 
     def requirements_beyond(self, provided: Collection[str]) -> list[str]:
-        return [str(each) for each in self.requirements if canonicalize_name(each.name) not in provided]
+        return [
+            str(requirement)
+            for requirement in self.requirements
+            if canonicalize_name(requirement.name) not in provided
+        ]
 
     @property
     def required_torch(self) -> Minor | None:
@@ -70,11 +79,14 @@ class UnpackedWheel:
 
     @property
     def combination(self) -> Combination | None:
-        tag, torch = self.name.tag, self.name.tag.torch or self.required_torch
+        """Nothing if neither its tag nor its requirements name a torch."""
+        tag = self.name.tag
+        torch = tag.torch or self.required_torch
         return Combination(tag.runtime, torch, self.name.python, tag.archs) if torch else None
 
     @property
     def links_torch(self) -> bool:
+        """Without a recipe, we assume that it does."""
         return not self.release or self.release.links_torch
 
     @property
@@ -82,7 +94,9 @@ class UnpackedWheel:
         """The recipe's, or else every extension module in the wheel."""
         if self.release:
             return self.release.modules
-        paths = [
-            binary.path.relative_to(self.tree) for binary in self.binaries if ".cpython-" in binary.path.name
-        ]
-        return tuple(".".join([*path.parts[:-1], path.name.partition(".")[0]]) for path in paths)
+        modules = []
+        for binary in self.binaries:
+            *packages, filename = binary.path.relative_to(self.tree).parts
+            if ".cpython-" in filename:
+                modules.append(".".join([*packages, filename.partition(".")[0]]))
+        return tuple(modules)

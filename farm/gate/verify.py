@@ -1,7 +1,7 @@
-"""Hold a wheel to its name: run every check and report what each found."""
+"""Check that a wheel's contents match its file name: run every check and report what each found."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,14 +11,15 @@ from farm.combos.arch import exact_archs
 from farm.errors import BadInput
 from farm.fetch import tools
 from farm.gate import inspection, trial
-from farm.gate.inspection import finding
+from farm.gate.inspection import run_check
 from farm.gate.unpacked import UnpackedWheel
+from farm.hashing import file_digest
+from farm.store.archive import private_wheel
 from farm.store.proof import CheckResult, Proof
 from farm.system.folders import work_folder
 from farm.toolchain.provision import VerifyEnvironment
 
 _MANAGED = VerifyEnvironment()
-_Code = dict[str, set[str]]
 
 
 @dataclass(frozen=True)
@@ -27,80 +28,106 @@ class GateResult:
     companions: tuple[Path, ...]
     gpu: Arch | None = None
     """Where the GPU checks ran."""
+    hashes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By file name, the SHA-256 of each wheel that was checked. Empty only if `verify` did not make this."""
 
     @property
     def complaint(self) -> str:
-        return "\n".join(f"{each.check}: {each.detail}" for each in self.proof.failures)
+        """A line for each check that failed."""
+        return "\n".join(f"{failure.check}: {failure.detail}" for failure in self.proof.failures)
+
+    def is_about(self, filename: str, sha256: str) -> bool:
+        """Whether the checks saw these bytes. A result that a program made by hand is taken at its word."""
+        return not self.hashes or self.hashes.get(filename) == sha256
 
 
 def verify(
-    wheel: Path, recipe: Recipe | None, venue: VerifyEnvironment = _MANAGED, *, gpu: bool = False
+    wheel: Path, recipe: Recipe | None, environment: VerifyEnvironment = _MANAGED, *, gpu: bool = False
 ) -> GateResult:
-    """The companions that its recipe names must lie beside the wheel."""
+    """Run the gate on a wheel. The companions that its recipe names must lie beside it."""
     name = WheelName.parse(wheel.name)
-    if gpu and not (recipe and recipe.gpu_checks):
+    gpu_checks = recipe.gpu_checks if gpu and recipe else []
+    if gpu and not gpu_checks:
         raise BadInput(
             f"There are no GPU checks for {name.name}: they are the test_*.py files of its --recipe."
         )
-    cuobjdump = partial(tools.cuobjdump, host=bool(venue.host))
+    cuobjdump = partial(tools.cuobjdump, host=bool(environment.host))
     with work_folder() as work:
-        subject = UnpackedWheel.unpack(wheel, work / "tree", _release(recipe, name))
-        companions = [UnpackedWheel.unpack(file, work / file.stem, None) for file in _beside(subject)]
-        code: _Code = {}
-        findings, ran_on = list(_inspect(subject, cuobjdump, code)), None
-        targets = set().union(*code.values())
+        unpacked = _unpack_a_copy(wheel, work, _release(recipe, name))
+        companion_files = _companion_files(unpacked, wheel.parent)
+        companions = [_unpack_a_copy(file, work, None) for file in companion_files]
+        hashes = {copy.wheel.name: file_digest(copy.wheel) for copy in (unpacked, *companions)}
+
+        results, targets = _inspect(unpacked, cuobjdump)
         for companion in companions:
-            findings.append(
-                finding(companion.name.name, partial(_inspect_companion, companion, cuobjdump, targets))
+            check = partial(_inspect_companion, companion, cuobjdump, targets)
+            results.append(run_check(companion.name.name, check))
+
+        ran_on = None
+        # Without a torch there is nothing to import it under, and `identity` has already failed.
+        if unpacked.combination:
+            if not all(result.passed for result in results):
+                gpu_checks = []  # A wheel that is refused anyway needs no GPU.
+            trial_results, ran_on = trial.run(
+                [unpacked], companions, environment, work, gpu_checks, exact=exact_archs(targets)
             )
-        if subject.combination:
-            checks = recipe.gpu_checks if gpu and recipe and all(each.passed for each in findings) else []
-            tried, ran_on = trial.run([subject], companions, venue, work, checks, exact=exact_archs(targets))
-            findings += tried
-        proof = Proof(findings=tuple(findings), modules=subject.modules, archs=tuple(sorted(targets)))
-        return GateResult(proof, tuple(each.wheel for each in companions), ran_on)
+            results += trial_results
+        proof = Proof(findings=tuple(results), modules=unpacked.modules, archs=tuple(sorted(targets)))
+        return GateResult(proof, tuple(companion_files), ran_on, hashes)
 
 
-def _beside(subject: UnpackedWheel) -> list[Path]:
-    release, combination = subject.release, subject.combination
-    companions = release.companions_for(combination) if release and combination else []
-    files = [subject.wheel.with_name(str(replace(subject.name, name=each.pypi))) for each in companions]
+def _unpack_a_copy(wheel: Path, work: Path, release: Release | None) -> UnpackedWheel:
+    """The checks read the file several times. With a copy, all of them see the bytes that are hashed."""
+    return UnpackedWheel.unpack(private_wheel(wheel, work), work / wheel.stem, release)
+
+
+def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
+    if not recipe:
+        return None
+    if recipe.name != name.name:
+        raise BadInput(f"{recipe.folder} is the recipe of {recipe.name}, not of {name.name}.")
+    return next((release for release in recipe.release if release.version == name.version), None)
+
+
+def _companion_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
+    release, combination = unpacked.release, unpacked.combination
+    if not (release and combination):
+        return []
+    names = [replace(unpacked.name, name=companion.pypi) for companion in release.companions_for(combination)]
+    files = [folder / str(name) for name in names]
     if missing := [file.name for file in files if not file.exists()]:
         raise BadInput(
-            f"{subject.wheel.name} works only with {' and '.join(missing)}. Put them in its folder."
+            f"{unpacked.wheel.name} works only with {' and '.join(missing)}. Put them in its folder."
         )
     return files
+
+
+def _inspect(unpacked: UnpackedWheel, cuobjdump: Callable[[], Path]) -> tuple[list[CheckResult], set[str]]:
+    """The checks that only read the wheel, and the targets that its binaries hold, such as `sm90a`."""
+    targets: set[str] = set()
+
+    def architectures() -> str:
+        found = inspection.device_code(unpacked, cuobjdump)
+        targets.update(inspection.all_targets(found))
+        return inspection.architectures(unpacked, found)
+
+    results = [
+        run_check("identity", lambda: inspection.identity(unpacked)),
+        run_check("record", lambda: inspection.record(unpacked)),
+        run_check("licence", lambda: inspection.licence(unpacked)),
+        run_check("architectures", architectures),
+        run_check("platform", lambda: inspection.platform(unpacked)),
+        run_check("bundled", lambda: inspection.bundled(unpacked)),
+        run_check("rpath", lambda: inspection.search_paths(unpacked)),
+    ]
+    return results, targets
 
 
 def _inspect_companion(companion: UnpackedWheel, cuobjdump: Callable[[], Path], targets: set[str]) -> str:
     """A wheel runs only where its companions do, so their code such as `sm100a` is added to its `targets`."""
     for check in (inspection.identity, inspection.record, inspection.licence, inspection.bundled):
         check(companion)
-    code = inspection.device_code(companion, cuobjdump)
-    exact = exact_archs(set().union(*code.values()))
+    found = inspection.device_code(companion, cuobjdump)
+    exact = exact_archs(inspection.all_targets(found))
     targets.update(f"{arch}a" for arch in exact if arch in companion.name.tag.archs)
-    return inspection.coverage(companion, code)
-
-
-def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
-    if recipe and recipe.name != name.name:
-        raise BadInput(f"{recipe.folder} is the recipe of {recipe.name}, not of {name.name}.")
-    return next(
-        (release for release in (recipe.release if recipe else ()) if release.version == name.version), None
-    )
-
-
-def _inspect(subject: UnpackedWheel, cuobjdump: Callable[[], Path], code: _Code) -> Iterator[CheckResult]:
-    """It also fills `code`."""
-
-    def architectures() -> str:
-        code.update(inspection.device_code(subject, cuobjdump))
-        return inspection.architectures(subject, code)
-
-    yield finding("identity", lambda: inspection.identity(subject))
-    yield finding("record", lambda: inspection.record(subject))
-    yield finding("licence", lambda: inspection.licence(subject))
-    yield finding("architectures", architectures)
-    yield finding("platform", lambda: inspection.platform(subject))
-    yield finding("bundled", lambda: inspection.bundled(subject))
-    yield finding("rpath", lambda: inspection.search_paths(subject))
+    return inspection.coverage(companion, found)

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from farm.errors import BadInput
-from farm.store.files import open_input, private_copy
+from farm.inputs import open_regular_input, private_copy
 from farm.store.objects import CHUNK
 
 MAX_BYTES = 16 * 1024**3
@@ -48,7 +48,7 @@ _ZIP_ERRORS = (
 
 @contextmanager
 def open_wheel(wheel: Path) -> Iterator["WheelArchive"]:
-    with open_input(wheel) as file:
+    with open_regular_input(wheel) as file:
         yield WheelArchive(file, wheel.name)
 
 

@@ -1,13 +1,12 @@
-"""Hold a store to its hashes, and its listing to its records."""
+"""Check a store's objects against their hashes, and its listing against its records."""
 
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from farm.store import layout, repairing, snapshot
-from farm.store.copying import verified
+from farm.store import layout, snapshot
+from farm.store.copying import check_hash
 from farm.store.ledger import Ledger
 from farm.store.objects import Damaged
 from farm.store.record import Record
@@ -28,7 +27,11 @@ class Audit:
 
 
 def audit(store: Store) -> Audit:
-    """Read every byte. It is safe while others publish, given the order in which it looks."""
+    """Read every byte of the store.
+
+    Others may publish meanwhile. So the listing is read both before and after the records: what was listed
+    before must have a record, and what has a record must be listed after.
+    """
     uploads = [*store.objects.keys("wheels/"), *store.objects.keys(".tmp/")]
     before = Ledger.load(store)
     records, problems = store.all_records()
@@ -38,6 +41,7 @@ def audit(store: Store) -> Audit:
         problems += filter(None, pool.map(partial(_damage, store), contents, contents.values()))
     scan = store.journal.scan(read_all=True)
     problems += (f"{problem} {_REPAIRABLE}" for problem in scan.problems)
+    # This ledger ignores the snapshot, so that the snapshot can be checked against it.
     from_events = Ledger(store)
     from_events.read_past_gaps()
     after = Ledger.load(store)
@@ -48,14 +52,9 @@ def audit(store: Store) -> Audit:
     return Audit(len(records), list(dict.fromkeys(problems)), leftovers, list(_notes(store, from_events)))
 
 
-def repair(store: Store) -> list[str]:
-    """Make the listing whole again, and say what was done. Nothing is deleted."""
-    return repairing.repair(store)
-
-
 def _damage(store: Store, key: str, sha256: str) -> str | None:
     try:
-        deque(verified(store.objects, key, sha256), maxlen=0)
+        check_hash(store.objects, key, sha256)
     except Damaged as problem:
         return f"{problem} Restore it from a backup."
     return None
@@ -81,7 +80,7 @@ def _notes(store: Store, from_events: Ledger) -> Iterator[str]:
         )
     yield from map(describe_unfinished, from_events.unfinished)
     try:
-        deque(snapshot.read_snapshot(store.objects), maxlen=0)
+        snapshot.check(store.objects)
     except Damaged as problem:
         yield f"{problem} Readers use the events instead, which is slower. {_REPAIRABLE}"
 
@@ -95,7 +94,9 @@ def describe_unfinished(filename: str) -> str:
 
 def _listing_problems(records: list[Record], before: Ledger, after: Ledger) -> Iterator[str]:
     recorded = {(record.filename, record.sha256) for record in records}
-    for filename, _ in sorted({(entry.filename, entry.sha256) for entry in before.entries()} - recorded):
+    listed_before = {(entry.filename, entry.sha256) for entry in before.entries()}
+    listed_after = {(entry.filename, entry.sha256) for entry in after.entries()}
+    for filename, _ in sorted(listed_before - recorded):
         yield f"{filename} is listed, but its record is missing or differs. Restore it from a backup."
-    for filename, _ in sorted(recorded - {(entry.filename, entry.sha256) for entry in after.entries()}):
+    for filename, _ in sorted(recorded - listed_after):
         yield f"{filename} has a record, but is not listed. {_REPAIRABLE}"

@@ -33,6 +33,8 @@ _GENERAL_ADVICE = "Check the network, the AWS credentials and, for a server othe
 
 
 class Bucket:
+    """`Objects` under one prefix of a bucket."""
+
     def __init__(self, location: str) -> None:
         self._bucket, _, prefix = location.partition("://")[2].partition("/")
         if not re.fullmatch(r"[\w.-]{3,255}", self._bucket):
@@ -54,7 +56,7 @@ class Bucket:
             raise BadInput(f"The AWS settings for {self.location} cannot be used: {error}") from None
 
     def get(self, key: str) -> bytes | None:
-        with self._trying():
+        with self._reporting_errors():
             if not (found := self._if_present("get_object", key)):
                 return None
             with closing(found["Body"]) as body:
@@ -62,13 +64,16 @@ class Bucket:
                 return bytes(body.read())
 
     def size(self, key: str) -> int | None:
-        with self._trying():
+        with self._reporting_errors():
             found = self._if_present("head_object", key)
             return int(found["ContentLength"]) if found else None
 
     def stream(self, key: str, start: int = 0, stop: int | None = None) -> Generator[bytes, None, None]:
-        span = {"Range": f"bytes={start}-{stop - 1 if stop else ''}"} if start or stop else {}
-        with self._trying():
+        span = {}
+        if start or stop:
+            last = stop - 1 if stop else ""  # HTTP's ranges include their last byte.
+            span["Range"] = f"bytes={start}-{last}"
+        with self._reporting_errors():
             if not (found := self._if_present("get_object", key, **span)):
                 raise Damaged(f"{key} is missing from {self.location}.")
             with closing(found["Body"]) as body:
@@ -83,7 +88,7 @@ class Bucket:
 
     def _list(self, folder: str, **parameters: str) -> Iterator[tuple[str, dict[str, Any]]]:
         pages = self._client.get_paginator("list_objects_v2")
-        with self._trying():
+        with self._reporting_errors():
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + folder, **parameters):
                 for item in page.get("Contents", []):
                     key = item["Key"].removeprefix(self._prefix)
@@ -98,17 +103,17 @@ class Bucket:
         # If the answer to a write is lost, boto3 repeats the write, and finds the key taken. An id in the
         # object's metadata tells our own first try from a rival's write, even one of the same bytes.
         write_id = secrets.token_hex(16)
-        with self._trying():
+        with self._reporting_errors():
             for _ in range(_RACE_ATTEMPTS):
                 try:
                     self._put_new(key, content, {_WRITE_ID: write_id})
                 except (ClientError, HTTPClientError) as error:
                     # AWS answers so while a rival's write is in flight, and asks for another try.
-                    if _code(error) == "ConditionalRequestConflict":
+                    if _error_code(error) == "ConditionalRequestConflict":
                         continue
                     if self._write_id(key) == write_id:
                         return True
-                    if _code(error) == "PreconditionFailed":
+                    if _error_code(error) == "PreconditionFailed":
                         return False
                     raise
                 else:
@@ -122,16 +127,16 @@ class Bucket:
         return metadata.get(_WRITE_ID)
 
     def replace(self, key: str, content: bytes) -> None:
-        with self._trying():
+        with self._reporting_errors():
             self._call("put_object", key, Body=content)
 
     def delete(self, key: str) -> None:
-        with self._trying():
+        with self._reporting_errors():
             self._call("delete_object", key)
 
     def signed_url(self, key: str) -> str:
         where = {"Bucket": self._bucket, "Key": self._prefix + key}
-        with self._trying():
+        with self._reporting_errors():
             return str(self._client.generate_presigned_url("get_object", where, _SIGNED_SECONDS))
 
     def _put_new(self, key: str, content: bytes | Path, metadata: dict[str, str]) -> None:
@@ -153,19 +158,21 @@ class Bucket:
                 "complete_multipart_upload", key, UploadId=upload, MultipartUpload=parts, IfNoneMatch="*"
             )
         except BaseException:
+            # The parts of an unfinished upload are kept, and billed, until it is aborted.
             with suppress(BotoCoreError, ClientError):
                 self._call("abort_multipart_upload", key, UploadId=upload)
             raise
 
     def _put_part(self, key: str, upload: str, file: Path, start: int) -> dict[str, Any]:
+        number = start // PART_BYTES + 1
         with file.open("rb") as source:
-            body, number = os.pread(source.fileno(), PART_BYTES, start), start // PART_BYTES + 1
+            body = os.pread(source.fileno(), PART_BYTES, start)
         done = self._call(
             "upload_part", key, UploadId=upload, PartNumber=number, Body=body, ChecksumAlgorithm="CRC32"
         )
-        return {"PartNumber": number} | {
-            name: done[name] for name in ("ETag", "ChecksumCRC32") if name in done
-        }
+        # Not every server gives a checksum back.
+        receipt = {name: done[name] for name in ("ETag", "ChecksumCRC32") if name in done}
+        return {"PartNumber": number, **receipt}
 
     def _call(self, operation: str, key: str, **parameters: Any) -> Any:
         return getattr(self._client, operation)(Bucket=self._bucket, Key=self._prefix + key, **parameters)
@@ -174,18 +181,19 @@ class Bucket:
         try:
             return self._call(operation, key, **parameters)
         except ClientError as error:
-            if _code(error) in ("NoSuchKey", "404"):
+            # The answer to a HEAD request has no body, and so only its status.
+            if _error_code(error) in ("NoSuchKey", "404"):
                 return None
             raise
 
     @contextmanager
-    def _trying(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except (BotoCoreError, ClientError, HTTPError) as error:
-            advice = _ADVICE.get(_code(error), _GENERAL_ADVICE)
+            advice = _ADVICE.get(_error_code(error), _GENERAL_ADVICE)
             raise Unavailable(f"Cannot use the store at {self.location}: {error}\n{advice}") from error
 
 
-def _code(error: Exception) -> str:
+def _error_code(error: Exception) -> str:
     return str(error.response.get("Error", {}).get("Code")) if isinstance(error, ClientError) else ""

@@ -1,7 +1,6 @@
 """Take things out of a store, checked against their hashes: for exports, and to mirror it."""
 
 import hashlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +16,7 @@ from farm.store.journal import repair_advice
 from farm.store.ledger import Entry, Ledger
 from farm.store.objects import Damaged, Objects, create_verified
 from farm.store.record import Event
-from farm.store.store import Conflict, Store, same_bytes
+from farm.store.store import Conflict, Store, require_same_bytes
 from farm.system.folders import work_folder
 
 _AT_ONCE = 4
@@ -31,6 +30,12 @@ def verified(objects: Objects, key: str, sha256: str) -> Iterator[bytes]:
         yield chunk
     if seen.hexdigest() != sha256:
         raise Damaged(f"{key} in {objects.location} does not match its hash.")
+
+
+def check_hash(objects: Objects, key: str, sha256: str) -> None:
+    """Raises `Damaged` if the object is missing or has other bytes."""
+    for _ in verified(objects, key, sha256):
+        pass
 
 
 def fetch(objects: Objects, key: str, sha256: str, to: Path) -> None:
@@ -52,10 +57,11 @@ def read_listing(store: Store) -> tuple[Ledger, list[str]]:
     record_keys = set(store.objects.keys(layout.RECORDS))
     ledger = Ledger.load(store)
     advice = repair_advice(store.location)
-    problems = [f"{each} {advice}" for each in (*ledger.skipped, *store.journal.scan().problems)]
+    problems = [f"{problem} {advice}" for problem in (*ledger.skipped, *store.journal.scan().problems)]
     problems += ledger.damaged_records.values()
     listed = {layout.record(entry.filename): entry.filename for entry in ledger.entries()}
     for key in sorted(listed.keys() - record_keys):
+        # It may have been published since the keys were listed.
         if store.objects.size(key) is None:
             problems.append(str(store.record_files.missing(listed[key])))
     for key in sorted(record_keys - listed.keys()):
@@ -75,7 +81,8 @@ def _doubtful_record(store: Store, filename: str) -> str | None:
     if store.objects.size(layout.claim(filename)) is not None:
         return None
     uploads = store.objects.keys(f"wheels/{layout.project_of(filename)}/")
-    if not (upload := next((key for key in uploads if key.endswith(f"/{filename}")), None)):
+    upload = next((key for key in uploads if key.endswith(f"/{filename}")), None)
+    if not upload:
         return None
     return (
         f"{layout.record(filename)} is missing: it is lost, or its publisher was killed. "
@@ -85,6 +92,8 @@ def _doubtful_record(store: Store, filename: str) -> str | None:
 
 @dataclass(frozen=True)
 class Mirrored:
+    """How many wheels were copied or already there, how many events were copied, and what went wrong."""
+
     copied: int
     present: int
     events: int
@@ -95,45 +104,69 @@ def mirror(
     source: Store,
     target: Store,
     channels: Sequence[Channel] = (),
-    told: Callable[[str], object] = lambda filename: None,
+    on_copied: Callable[[str], object] = lambda filename: None,
 ) -> Mirrored:
     """Add the channels' wheels to `target`, with their logs, yanks and evidence. No channels: everything."""
     if source.location == target.location:
         raise BadInput(f"{source.location} cannot be mirrored into itself. Give another store.")
-    (source_ledger, problems), target_ledger = read_listing(source), Ledger.load(target)
+    source_ledger, problems = read_listing(source)
+    target_ledger = Ledger.load(target)
     chosen = _chosen(source_ledger, channels)
-    in_target = {(entry.filename, entry.sha256) for entry in target_ledger.entries()}
-    absent = [entry for entry in chosen if (entry.filename, entry.sha256) not in in_target]
-    in_source = {(entry.filename, entry.sha256) for entry in source_ledger.entries()}
+    absent = _not_in(target_ledger, chosen)
+
+    taken = _names_taken(absent, source_ledger, target_ledger)
+    problems += (_describe_taken(entry, holder) for entry, holder in taken.items())
+    to_copy = [entry for entry in absent if entry not in taken]
+
+    # A name that holds other bytes in the target must not gain this wheel's evidence.
+    clashing = {entry.filename for entry, holder in taken.items() if entry.sha256 != holder.sha256}
+    events = [event for event in source_ledger.events_beyond(target_ledger) if event.filename not in clashing]
+    if channels:
+        chosen_names = {entry.filename for entry in chosen}
+        events = [event for event in events if event.filename in chosen_names]
+
     spellings = _by_canonical_name(source_ledger.entries())
-    # The target's own wheels keep their names, however those are spelled.
-    own = _by_canonical_name(e for e in target_ledger.entries() if (e.filename, e.sha256) not in in_source)
-    taken = {entry: own[name][0] for entry in absent if (name := layout.canonical(entry.filename)) in own}
-    clashing = {entry.filename for entry, other in taken.items() if entry.sha256 != other.sha256}
-    problems += (
-        f"{entry.filename} is not copied: the target already has {other.filename}, "
-        f"with {'other bytes' if entry.filename in clashing else 'the same bytes'}, and files never change."
-        for entry, other in taken.items()
-    )
-    wanted = {entry.filename for entry in chosen}
-    events = [
-        event
-        for event in source_ledger.events_beyond(target_ledger)
-        # A name that holds other bytes there must not gain this wheel's evidence.
-        if event.filename not in clashing and (not channels or event.filename in wanted)
-    ]
 
     def copy_wheel(entry: Entry) -> str | None:
-        beside = [each.filename for each in spellings[layout.canonical(entry.filename)]]
-        return _attempt(partial(_copy_wheel, source, target, entry, beside, told))
+        beside = [other.filename for other in spellings[layout.canonical(entry.filename)]]
+        return _problem_of(partial(_copy_wheel, source, target, entry, beside, on_copied))
 
     target.make()
     with target.journal.batch(), ThreadPoolExecutor(_AT_ONCE) as pool:
-        # Events first: a yanked wheel must not be on offer in the mirror for even a moment.
-        noted = [_attempt(partial(_copy_event, source, target, event)) for event in events]
-        copied = list(pool.map(copy_wheel, (entry for entry in absent if entry not in taken)))
-    problems = list(dict.fromkeys(filter(None, (*problems, *noted, *copied))))
-    return Mirrored(copied.count(None), len(chosen) - len(absent), noted.count(None), problems)
+        # Events first: the mirror must not list a yanked wheel as sound for even a moment.
+        event_problems = [_problem_of(partial(_copy_event, source, target, event)) for event in events]
+        wheel_problems = list(pool.map(copy_wheel, to_copy))
+    problems += filter(None, [*event_problems, *wheel_problems])
+    return Mirrored(
+        copied=wheel_problems.count(None),
+        present=len(chosen) - len(absent),
+        events=event_problems.count(None),
+        problems=list(dict.fromkeys(problems)),
+    )
+
+
+def _not_in(ledger: Ledger, entries: Iterable[Entry]) -> list[Entry]:
+    """The entries that the ledger does not have with the same name and bytes."""
+    present = {(entry.filename, entry.sha256) for entry in ledger.entries()}
+    return [entry for entry in entries if (entry.filename, entry.sha256) not in present]
+
+
+def _names_taken(entries: list[Entry], source: Ledger, target: Ledger) -> dict[Entry, Entry]:
+    """The target's own wheels keep their names, however those are spelled. Gives the holder of each."""
+    only_in_target = _by_canonical_name(_not_in(source, target.entries()))
+    taken = {}
+    for entry in entries:
+        if holders := only_in_target.get(layout.canonical(entry.filename)):
+            taken[entry] = holders[0]
+    return taken
+
+
+def _describe_taken(entry: Entry, holder: Entry) -> str:
+    content = "the same bytes" if entry.sha256 == holder.sha256 else "other bytes"
+    return (
+        f"{entry.filename} is not copied: the target already has {holder.filename}, "
+        f"with {content}, and files never change."
+    )
 
 
 def _by_canonical_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -143,8 +176,8 @@ def _by_canonical_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return found
 
 
-def _attempt(step: Callable[[], None]) -> str | None:
-    """One bad wheel does not hold up the others."""
+def _problem_of(step: Callable[[], None]) -> str | None:
+    """Run the step, and give its error as text, so that one bad wheel does not hold up the others."""
     try:
         step()
     except (Conflict, Damaged) as problem:
@@ -169,10 +202,10 @@ def _chosen(ledger: Ledger, channels: Sequence[Channel]) -> list[Entry]:
 
 
 def _copy_wheel(
-    source: Store, target: Store, entry: Entry, beside: list[str], told: Callable[[str], object]
+    source: Store, target: Store, entry: Entry, beside: list[str], on_copied: Callable[[str], object]
 ) -> None:
     if existing := target.record_files.exact(entry.filename):
-        same_bytes(existing, entry.sha256)
+        require_same_bytes(existing, entry.sha256)
     if not (record := source.record_files.exact(entry.filename)):
         raise source.record_files.missing(entry.filename)
     for key, sha256 in record.contents.items():
@@ -180,7 +213,7 @@ def _copy_wheel(
     # The record's own bytes, so that keys from a later release survive.
     content = b"".join(source.objects.stream(layout.record(record.filename)))
     target.commit(record, content, beside=beside)
-    told(entry.filename)
+    on_copied(entry.filename)
 
 
 def _copy_event(source: Store, target: Store, event: Event) -> None:
@@ -191,8 +224,8 @@ def _copy_event(source: Store, target: Store, event: Event) -> None:
 
 def _copy_object(source: Store, target: Store, key: str, sha256: str) -> None:
     with suppress(Damaged):
-        deque(verified(target.objects, key, sha256), maxlen=0)
-        return
+        check_hash(target.objects, key, sha256)
+        return  # An earlier run has copied it.
     with work_folder() as scratch:
         fetch(source.objects, key, sha256, scratch / "object")
         create_verified(target.objects, key, scratch / "object", sha256)

@@ -8,11 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from farm.errors import BadInput
-from farm.store.files import open_regular
+from farm.inputs import open_regular
 from farm.store.objects import CHUNK, Damaged, Unavailable, Unreadable, check_object_size
 
 
 class Folder:
+    """`Objects` in a folder, which many processes and machines may write to at once."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().absolute()
         self.location = str(self.root)
@@ -41,14 +43,18 @@ class Folder:
                 yield chunk
 
     def keys(self, folder: str) -> Iterator[str]:
-        with self._trying("read"):
+        with self._reporting_errors("read"):
             for parent, _, names in os.walk(self.root / folder, onerror=_raise_unless_missing):
                 within = Path(parent).relative_to(self.root)
                 yield from (f"{within}/{name}" for name in sorted(names) if not name.startswith("."))
 
     def versions(self, folder: str, after: str) -> dict[str, str]:
         found = {}
-        with self._trying("read"), suppress(FileNotFoundError), os.scandir(self.root / folder) as entries:
+        with (
+            self._reporting_errors("read"),
+            suppress(FileNotFoundError),
+            os.scandir(self.root / folder) as entries,
+        ):
             for entry in entries:
                 if (key := folder + entry.name) > after:
                     with suppress(FileNotFoundError):
@@ -57,7 +63,8 @@ class Folder:
         return found
 
     def is_empty(self) -> bool:
-        with self._trying("read"), suppress(FileNotFoundError):
+        """Hidden files do not count, nor does the `lost+found` of a new volume."""
+        with self._reporting_errors("read"), suppress(FileNotFoundError):
             return all(path.name.startswith(".") or path.name == "lost+found" for path in self.root.iterdir())
         return True
 
@@ -75,17 +82,20 @@ class Folder:
             staged.replace(self.root / key)
 
     def delete(self, key: str) -> None:
-        with self._trying("write to"):
+        with self._reporting_errors("write to"):
             (self.root / key).unlink(missing_ok=True)
 
     def signed_url(self, key: str) -> None:
-        return None
+        """A folder has no address, so the index sends the bytes itself."""
+        return
 
     @contextmanager
     def _staged(self, key: str, content: bytes | Path) -> Iterator[Path]:
+        """The content as a whole file in `.tmp`, on the store's file system, so that it can be linked."""
         # Not mkstemp: its files are private, and the index may run as another user.
-        staged, folder = self.root / ".tmp" / secrets.token_hex(16), (self.root / key).parent
-        with self._trying("write to"):
+        staged = self.root / ".tmp" / secrets.token_hex(16)
+        folder = (self.root / key).parent
+        with self._reporting_errors("write to"):
             staged.parent.mkdir(parents=True, exist_ok=True)
             folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -101,7 +111,8 @@ class Folder:
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
-        with self._trying("read"):
+        """Tell one unreadable object from a store that cannot be reached."""
+        with self._reporting_errors("read"):
             try:
                 yield
             except OSError as error:
@@ -111,7 +122,7 @@ class Folder:
                 raise Unreadable(f"{key} in {self.location} cannot be read: {error.strerror}.") from error
 
     @contextmanager
-    def _trying(self, verb: str) -> Iterator[None]:
+    def _reporting_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What a wheel says of itself, held to its file name."""
+"""Read a wheel's metadata, and check that installers can read it and that it matches the file name."""
 
 import csv
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ def inspect(wheel: Path) -> Inspection:
     layout.checked(wheel.name)
     with open_wheel(wheel) as archive:
         metadata, fields = read_metadata(archive)
-        _hold_to_name(fields, wheel.name)
+        _check_matches_name(fields, wheel.name)
         archive.check_data()
     return Inspection(metadata, fields, _modules([member.filename for member in archive.members]))
 
@@ -124,17 +124,24 @@ def _check_requires_python(text: str) -> None:
         raise ValueError(f"Requires-Python {text[:80]!r} is not valid: {error}") from None
 
 
-def _hold_to_name(fields: RawMetadata, filename: str) -> None:
+def _check_matches_name(fields: RawMetadata, filename: str) -> None:
     name, version, _, _ = parse_wheel_filename(filename)
-    stated = canonicalize_name(fields["name"]), Version(fields["version"])
-    if stated != (name, version):
+    stated_name, stated_version = canonicalize_name(fields["name"]), Version(fields["version"])
+    if (stated_name, stated_version) != (name, version):
         raise BadInput(
-            f"The METADATA of {filename} says {stated[0]} {stated[1]}, so pip would refuse it. "
+            f"The METADATA of {filename} says {stated_name} {stated_version}, so pip would refuse it. "
             "Renaming a wheel does not tag it: build it with that version, or give it its own name back."
         )
 
 
-def _modules(members: list[str]) -> tuple[str, ...]:
-    tops = (member.partition("/")[0] for member in members if member.endswith((".py", ".so")))
-    names = {top.partition(".")[0] if top.endswith((".py", ".so")) else top for top in tops}
+def _modules(paths: list[str]) -> tuple[str, ...]:
+    """The names that the wheel makes importable at the top level."""
+    code_suffixes = (".py", ".so")
+    names = set()
+    for path in paths:
+        if not path.endswith(code_suffixes):
+            continue
+        top = path.partition("/")[0]
+        # A module's file is `name.py` or `name.cpython-312-x86_64-linux-gnu.so`. A package is a folder.
+        names.add(top.partition(".")[0] if top.endswith(code_suffixes) else top)
     return tuple(sorted(filter(str.isidentifier, names)))

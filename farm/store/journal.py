@@ -22,13 +22,15 @@ from farm.errors import BadInput
 from farm.store import layout, snapshot
 from farm.store.objects import Damaged, Objects, Unavailable, get_document, list_versions
 from farm.store.proof import Stored
-from farm.store.record import Event, EventNumber
+from farm.store.record import Event, EventKind, EventNumber
 
-UNREADABLE = "unreadable"
-"""The kind that `Journal.read` gives to what is not an event."""
-LOST = "lost"
-"""The kind of event that a repair puts in the place of one that is gone."""
-_KINDS_WITH_A_FILENAME = ("publish", "yank", "gpu", "release", "failure")
+_KINDS_WITH_A_FILENAME = (
+    EventKind.PUBLISH,
+    EventKind.YANK,
+    EventKind.GPU,
+    EventKind.RELEASE,
+    EventKind.FAILURE,
+)
 _READERS = 16
 _EVENTS_AT_ONCE = 1024
 _PROBLEMS_SHOWN = 10
@@ -90,7 +92,7 @@ class Journal:
     def append(self, event: Event) -> int:
         """Give the event the next number. Raises `Damaged` if an earlier one is missing or unreadable."""
         content = event.encode()
-        if not layout.fits_a_document(content) or _parse(content).kind == UNREADABLE:
+        if not layout.fits_a_document(content) or _parse(content).kind == EventKind.UNREADABLE:
             raise BadInput(f"This {event.kind} event lacks a file name or is too large to be read again.")
         with self._lock:
             last = self._batch or self._checked_last()
@@ -119,7 +121,7 @@ class Journal:
         try:
             content = get_document(self._objects, layout.event(number))
         except Damaged:
-            return Event(kind=UNREADABLE)
+            return Event(kind=EventKind.UNREADABLE)
         return None if content is None else _parse(content)
 
     def last(self) -> int:
@@ -157,8 +159,8 @@ class Journal:
             # In parts, since each waiting task takes memory.
             for start in range(0, len(unread), _EVENTS_AT_ONCE):
                 part = unread[start : start + _EVENTS_AT_ONCE]
-                verdicts = zip(part, pool.map(self._is_readable, part), strict=True)
-                unreadable += [number for number, is_readable in verdicts if not is_readable]
+                results = zip(part, pool.map(self._is_readable, part), strict=True)
+                unreadable += [number for number, is_readable in results if not is_readable]
         scan = self._previous = Scan(last, gaps(versions, 1, last), unreadable, _digest(versions, last))
         return scan
 
@@ -171,11 +173,13 @@ class Journal:
             and previous.digest == _digest(versions, previous.last)
         ):
             return previous.last, previous.unreadable
-        return (noted.checked if noted.digest == _digest(versions, noted.checked) else 0), []
+        if noted.digest == _digest(versions, noted.checked):
+            return noted.checked, []
+        return 0, []
 
     def _is_readable(self, number: int) -> bool:
         event = self.read(number)
-        return event is not None and event.kind != UNREADABLE
+        return event is not None and event.kind != EventKind.UNREADABLE
 
     def _checked_last(self) -> _LastEvent:
         scan = self.scan()
@@ -206,9 +210,9 @@ def _parse(content: bytes) -> Event:
         event = Event.model_validate_json(content)
     except ValidationError:
         # One event that we cannot read must not hide those after it.
-        return Event(kind=UNREADABLE)
+        return Event(kind=EventKind.UNREADABLE)
     if event.kind in _KINDS_WITH_A_FILENAME and not event.filename:
-        return Event(kind=UNREADABLE)
+        return Event(kind=EventKind.UNREADABLE)
     return event
 
 

@@ -49,12 +49,15 @@ def project_of(filename: str) -> NormalizedName:
 def canonical(filename: str) -> str:
     """One spelling for all the file names that installers take for the same wheel."""
     name, version, build, _ = parse_wheel_filename(filename)
-    pythons, abis, platforms = (
-        part.split(".") for part in filename.removesuffix(".whl").lower().split("-")[-3:]
-    )
-    tags = [".".join(sorted(set(part))) for part in (pythons, abis, map(_canonical_platform, platforms))]
-    build_tag = [f"{build[0]}{build[1].lower()}"] if build else []
-    return "-".join([name.replace("-", "_"), canonicalize_version(version), *build_tag, *tags]) + ".whl"
+    parts = [name.replace("-", "_"), canonicalize_version(version)]
+    if build:
+        number, suffix = build
+        parts.append(f"{number}{suffix.lower()}")
+    # Each of the last three parts is a set of tags, joined by dots in any order.
+    pythons, abis, platforms = filename.removesuffix(".whl").lower().split("-")[-3:]
+    for tags in (pythons.split("."), abis.split("."), map(_canonical_platform, platforms.split("."))):
+        parts.append(".".join(sorted(set(tags))))
+    return "-".join(parts) + ".whl"
 
 
 def _canonical_platform(platform: str) -> str:
@@ -103,9 +106,9 @@ def max_bytes(key: str) -> int | None:
     """The limit for an object that is read into memory and parsed."""
     if key == SNAPSHOT:
         return MAX_SNAPSHOT_BYTES
-    if key in (MARKER, POLICY, LAST_EVENT, QUEUE) or key.startswith(
-        (EVENTS, RECORDS, RECEIPTS, CLAIMS, WORKERS)
-    ):
+    if key in (MARKER, POLICY, LAST_EVENT, QUEUE):
+        return MAX_DOCUMENT_BYTES
+    if key.startswith((EVENTS, RECORDS, RECEIPTS, CLAIMS, WORKERS)):
         return MAX_DOCUMENT_BYTES
     return None
 
@@ -133,6 +136,7 @@ def compiled(address: str) -> str:
 
 
 def costs(name: str, version: object) -> str:
+    """The measured time and memory of compiling each file of a release."""
     return f"cache/costs/{name}-{version}.json"
 
 
@@ -141,8 +145,10 @@ def worker(name: str) -> str:
 
 
 def recipe(sha256: str) -> str:
+    """A recipe's folder, as `submit` sends it to the workers."""
     return f"farm/recipes/{sha256}.tar"
 
 
 def event(number: int) -> str:
+    """The number is padded, so that a bucket lists events in their order."""
     return f"{EVENTS}{number:012}.json"

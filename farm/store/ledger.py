@@ -5,24 +5,33 @@ import io
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 from farm.combos.channel import long_tag
 from farm.store import journal, layout
-from farm.store.objects import Damaged
+from farm.store.journal import Journal
+from farm.store.objects import Damaged, Objects
 from farm.store.proof import Evidence
-from farm.store.record import Event, Record
+from farm.store.record import Event, EventKind, Record
+from farm.store.record_files import RecordFiles
 from farm.store.snapshot import Head, ProjectLine, read_snapshot
 
-if TYPE_CHECKING:
-    from farm.store.store import Store
-
 _READERS = 16
-_LONGEST_WAIT = 300.0
+_LONGEST_PAUSE_SECONDS = 300.0
+_ONLY_FOR_PUBLISHED_WHEELS = (EventKind.YANK, EventKind.GPU, EventKind.RELEASE)
 _ROW_LENGTH = 12
 """A snapshot's row holds this many of `Entry`'s fields. Released readers fail on a longer row."""
+
+
+class LedgerSource(Protocol):
+    """The parts of a `Store` that a ledger reads."""
+
+    objects: Objects
+    journal: Journal
+    record_files: RecordFiles
 
 
 class Entry(NamedTuple):
@@ -52,11 +61,13 @@ class Entry(NamedTuple):
         return cls(**copied, archs=record.proof.archs if record.proof else ())
 
     def after(self, event: Event) -> "Entry":
-        if event.kind == "yank":
+        if event.kind == EventKind.YANK:
             return self._replace(yanked=event.reason or "No reason was given.")
-        if event.kind == "gpu" and event.proof and not event.proof.failures:
+        if event.kind == EventKind.GPU and event.proof and not event.proof.failures:
             return self._replace(evidence="gpu-tested", held=False)
-        return self._replace(held=False) if event.kind == "release" else self
+        if event.kind == EventKind.RELEASE:
+            return self._replace(held=False)
+        return self
 
 
 class Project(NamedTuple):
@@ -67,8 +78,22 @@ class Project(NamedTuple):
     """By file name, also for builds that failed."""
 
 
+class _RecordWait:
+    """When to look again for the record of an announced wheel."""
+
+    def __init__(self) -> None:
+        self.first_looked = self.last_looked = time.monotonic()
+
+    def is_due(self, now: float) -> bool:
+        # The record of a killed publisher never comes, so we look ever more rarely.
+        pause = min((self.last_looked - self.first_looked) / 4, _LONGEST_PAUSE_SECONDS)
+        return now - self.last_looked >= pause
+
+
 class Ledger:
-    def __init__(self, store: "Store") -> None:
+    """The listing of a store. Only one thread may update it, and any may read `projects`."""
+
+    def __init__(self, store: LedgerSource) -> None:
         self.projects: dict[str, Project] = {}
         self.position = 0
         """The number of the last event read."""
@@ -80,13 +105,14 @@ class Ledger:
         """By file name, a sentence for each published wheel whose record is missing or unreadable."""
         self._store = store
         self._changed: dict[str, Project] = {}
-        self._awaited: dict[str, tuple[float, float]] = {}
-        """Announced wheels without a record yet, each with when it was first and last looked for."""
-        self._general: list[Event] = []
-        self._shared: dict[Any, Any] = {}
+        """Copies of the projects that have changed since the last `show`."""
+        self._awaited: dict[str, _RecordWait] = {}
+        """By file name, the announced wheels that have no record yet."""
+        self._events_without_wheel: list[Event] = []
+        self._shared_values: dict[Any, Any] = {}
 
     @classmethod
-    def load(cls, store: "Store") -> "Ledger":
+    def load(cls, store: LedgerSource) -> "Ledger":
         ledger = cls(store)
         try:
             ledger._restore()
@@ -103,23 +129,29 @@ class Ledger:
     @property
     def unfinished(self) -> list[str]:
         """Wheels that were announced and have no record, with no sign that they ever had one."""
-        listed = {layout.canonical(entry.filename) for entry in self.entries()} if self._awaited else set()
-        waiting = (name for name in self._awaited if name not in self.damaged_records)
-        return [name for name in waiting if layout.canonical(name) not in listed]
+        waiting = [filename for filename in self._awaited if filename not in self.damaged_records]
+        if not waiting:
+            return []
+        # A publisher that lost the race to another spelling of the name has nothing left to finish.
+        listed = {layout.canonical(entry.filename) for entry in self.entries()}
+        return [filename for filename in waiting if layout.canonical(filename) not in listed]
 
     def entries(self) -> Iterator[Entry]:
         return (entry for project in self.projects.values() for entry in project.wheels.values())
 
     def events(self) -> Iterator[Event]:
         """What has happened to wheels and builds, in order for each file name."""
-        histories = (events for project in self.projects.values() for events in project.events.values())
-        return (event for events in histories for event in events)
+        for project in self.projects.values():
+            yield from chain.from_iterable(project.events.values())
 
     def events_beyond(self, other: "Ledger") -> Iterator[Event]:
-        there = Counter(event.encode() for event in other.events())
+        """The events that `other` lacks. Each store has its own numbers, so contents are compared."""
+        unmatched = Counter(event.encode() for event in other.events())
         for event in self.events():
-            there[event.encode()] -= 1
-            if there[event.encode()] < 0:
+            content = event.encode()
+            if unmatched[content]:
+                unmatched[content] -= 1
+            else:
                 yield event
 
     def read_past_gaps(self) -> None:
@@ -148,6 +180,7 @@ class Ledger:
             self.projects, self._changed = self.projects | self._changed, {}
 
     def _read_events(self, pool: ThreadPoolExecutor) -> None:
+        # Most often nothing is new, so one event is asked for first, and then ever more at once.
         batch = 1
         while True:
             numbers = range(self.position + 1, self.position + 1 + batch)
@@ -156,18 +189,16 @@ class Ledger:
                     return
                 self._apply(event)
                 self.position += 1
-                if event.kind == journal.UNREADABLE:
+                if event.kind == EventKind.UNREADABLE:
                     self.skipped.append(journal.describe_unreadable(self.position))
-                elif event.kind == journal.LOST:
+                elif event.kind == EventKind.LOST:
                     self.lost.append(self.position)
             batch = min(batch * 2, 2 * _READERS)
 
     def _read_records(self, pool: ThreadPoolExecutor) -> None:
-        # The record of a killed publisher never comes, so we look ever more rarely.
         now = time.monotonic()
-        waits = self._awaited.items()
-        due = [name for name, (first, last) in waits if now - last >= min((last - first) / 4, _LONGEST_WAIT)]
-        for filename, found in zip(due, pool.map(self._entry, due), strict=True):
+        due = [filename for filename, wait in self._awaited.items() if wait.is_due(now)]
+        for filename, found in zip(due, pool.map(self._read_entry, due), strict=True):
             self.damaged_records.pop(filename, None)
             if isinstance(found, Entry):
                 self.add(found)
@@ -175,9 +206,10 @@ class Ledger:
                 continue
             if found:
                 self.damaged_records[filename] = str(found)
-            self._awaited[filename] = self._awaited[filename][0], now
+            self._awaited[filename].last_looked = now
 
-    def _entry(self, filename: str) -> Entry | Damaged | None:
+    def _read_entry(self, filename: str) -> Entry | Damaged | None:
+        """Damage is returned, so that one bad record does not hide the others."""
         try:
             record = self._store.record_files.exact(filename)
         except Damaged as problem:
@@ -187,15 +219,15 @@ class Ledger:
         # The first release wrote no receipts. But only a published wheel can be yanked or run on a GPU.
         name = layout.project_of(filename)
         project = self._changed.get(name) or self.projects.get(name, Project({}, {}))
-        if any(event.kind in ("yank", "gpu", "release") for event in project.events.get(filename, ())):
+        if any(event.kind in _ONLY_FOR_PUBLISHED_WHEELS for event in project.events.get(filename, ())):
             return self._store.record_files.missing(filename)
         return None
 
     def _apply(self, event: Event) -> None:
         if not (filename := event.filename):
-            self._general.append(event)
-        elif event.kind == "publish":
-            self._awaited[filename] = (time.monotonic(),) * 2
+            self._events_without_wheel.append(event)
+        elif event.kind == EventKind.PUBLISH:
+            self._awaited[filename] = _RecordWait()
         else:
             wheels, events = self._editable(layout.project_of(filename))
             events[filename] = (*events.get(filename, ()), event)
@@ -210,6 +242,7 @@ class Ledger:
         wheels[entry.filename] = entry
 
     def _editable(self, name: str) -> Project:
+        """The project's copy, since other threads may be reading the one that is shown."""
         if name not in self._changed:
             old = self.projects.get(name, Project({}, {}))
             self._changed[name] = Project(dict(old.wheels), dict(old.events))
@@ -220,13 +253,13 @@ class Ledger:
         head = {"position": self.position, "awaited": list(self._awaited)}
         buffer = io.BytesIO()
         with gzip.open(buffer, "wt", compresslevel=1, encoding="utf-8") as file:
-            print(json.dumps(head | {"events": _plain(self._general)}), file=file)
+            print(json.dumps(head | {"events": _as_json(self._events_without_wheel)}), file=file)
             for name, (wheels, events) in self.projects.items():
                 line = {
                     "name": name,
                     "wheels": [entry[:_ROW_LENGTH] for entry in wheels.values()],
                     "archs": [entry.archs for entry in wheels.values()],
-                    "events": _plain([event for some in events.values() for event in some]),
+                    "events": _as_json(chain.from_iterable(events.values())),
                 }
                 print(json.dumps(line), file=file)
         return buffer.getvalue()
@@ -237,23 +270,26 @@ class Ledger:
                 self._apply(event)
             if isinstance(line, Head):
                 self.position = line.position
-                self._awaited = dict.fromkeys(line.awaited, (time.monotonic(),) * 2)
+                self._awaited = {filename: _RecordWait() for filename in line.awaited}
             else:
                 self._restore_wheels(line)
 
     def _restore_wheels(self, line: ProjectLine) -> None:
         wheels = self._editable(line.name).wheels
-        for row, archs in zip(line.wheels, line.archs or [()] * len(line.wheels), strict=True):
-            entry = wheels[row[0]] = self._row(row, archs)
+        archs_of_rows = line.archs or [()] * len(line.wheels)
+        for row, archs in zip(line.wheels, archs_of_rows, strict=True):
+            entry = self._entry_of_row(row, archs)
+            wheels[entry.filename] = entry
             # The first release wrote no `archs`, so they are read from the record where they matter.
             if line.archs is None and _may_have_suffixed_archs(entry):
-                self._awaited[entry.filename] = (time.monotonic(),) * 2
+                self._awaited[entry.filename] = _RecordWait()
 
-    def _row(self, row: Sequence[Any], archs: tuple[str, ...]) -> Entry:
+    def _entry_of_row(self, row: Sequence[Any], archs: tuple[str, ...]) -> Entry:
+        """A row holds `Entry`'s fields in order. It may end before the last of them, `yanked`."""
         yanked = row[11] if len(row) > 11 else None
         # Most wheels of a project repeat these values; one copy of each halves the memory.
         repeated = (*row[5:10], bool(row[10]), yanked, archs)
-        return Entry(*row[:5], *self._shared.setdefault(repeated, repeated))
+        return Entry(*row[:5], *self._shared_values.setdefault(repeated, repeated))
 
 
 def _may_have_suffixed_archs(entry: Entry) -> bool:
@@ -264,5 +300,5 @@ def _may_have_suffixed_archs(entry: Entry) -> bool:
     return tag is not None and any(arch.family == "sm" and arch.number >= 90 for arch in tag.archs)
 
 
-def _plain(events: list[Event]) -> list[dict[str, Any]]:
+def _as_json(events: Iterable[Event]) -> list[dict[str, Any]]:
     return [event.model_dump(mode="json", exclude_defaults=True) for event in events]

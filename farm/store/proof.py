@@ -10,10 +10,14 @@ Strings = Annotated[tuple[str, ...], Field(fail_fast=True)]
 
 
 class Stored(BaseModel):
+    """A JSON document in a store. Unknown keys are ignored, since a later release may add some."""
+
     model_config = ConfigDict(frozen=True)
 
 
 class CheckResult(Stored):
+    """One check of the gate. `detail` says what it saw, or why it failed."""
+
     check: str
     passed: bool
     detail: str
@@ -29,13 +33,14 @@ class Proof(Stored):
 
     @property
     def failures(self) -> list[CheckResult]:
-        return [finding for finding in self.findings if not finding.passed]
+        return [result for result in self.findings if not result.passed]
 
 
 class Effort(Stored):
     """What a compile took."""
 
     hits: int
+    """Objects that came from the cache. The `misses` were compiled."""
     misses: int
     retries: int
     cpu_seconds: float

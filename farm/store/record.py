@@ -1,6 +1,7 @@
 """What the store says of a wheel: its record, written once, and the events that follow."""
 
 from datetime import UTC, datetime
+from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated
 
@@ -61,6 +62,7 @@ Requirements = Annotated[tuple[str, ...], Field(fail_fast=True), AfterValidator(
 
 
 def now(moment: datetime | None = None) -> str:
+    """A time as the store writes it. Such texts sort in the order of their times."""
     return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -88,16 +90,38 @@ class Record(Stored):
     @property
     def contents(self) -> dict[str, str]:
         """The key of each object that this record vouches for, with its hash."""
-        return {
+        hashes = {
             layout.wheel(self.filename, self.sha256): self.sha256,
             layout.metadata(self.filename, self.sha256): self.metadata_sha256,
-            **{layout.attachment(sha256): sha256 for sha256 in self.attachments.values()},
-            **({layout.log(self.log): self.log} if self.log else {}),
         }
+        for sha256 in self.attachments.values():
+            hashes[layout.attachment(sha256)] = sha256
+        if self.log:
+            hashes[layout.log(self.log)] = self.log
+        return hashes
+
+
+class EventKind(StrEnum):
+    PUBLISH = "publish"
+    """Tells readers to look for the wheel's record, which is written next."""
+    YANK = "yank"
+    GPU = "gpu"
+    """The GPU checks were run on a wheel. They may have failed."""
+    RELEASE = "release"
+    """A wheel that was held back for lack of GPU evidence is now listed without it."""
+    FAILURE = "failure"
+    """A build failed."""
+    LOST = "lost"
+    """What a repair puts in the place of an event that is gone."""
+    UNREADABLE = "unreadable"
+    """Never written. `Journal.read` gives it for an object that is not an event."""
 
 
 class Event(Stored):
-    """`publish`, `yank`, `gpu`, `release` or `failure`. Later kinds and keys are kept, not read."""
+    """Something that happened to a wheel or a build.
+
+    `kind` is text, and not an `EventKind`, so that the kinds and keys of a later release survive a mirror.
+    """
 
     model_config = ConfigDict(extra="allow")
 

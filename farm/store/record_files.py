@@ -69,8 +69,8 @@ class RecordFiles:
 
         with ThreadPoolExecutor(8) as pool:
             found = list(pool.map(read, self._objects.keys(layout.RECORDS)))
-        records = [each for each in found if isinstance(each, Record)]
-        return records, [each for each in found if isinstance(each, str)]
+        records = [record for record in found if isinstance(record, Record)]
+        return records, [problem for problem in found if isinstance(problem, str)]
 
     def claim(self, record: Record, content: bytes) -> tuple[Record, bytes]:
         """The record, and its bytes, of the publisher who first claimed any spelling of this name."""

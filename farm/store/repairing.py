@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from farm.store import layout, snapshot
-from farm.store.journal import LOST, Scan
+from farm.store.journal import Scan
 from farm.store.ledger import Ledger
 from farm.store.objects import Damaged
-from farm.store.record import Event, now
+from farm.store.record import Event, EventKind, now
 from farm.store.store import Store
 
 _MOST_LOST_EVENTS = 1000
@@ -30,7 +30,7 @@ def repair(store: Store) -> list[str]:
             done.append(f"Recovered a {event.kind} event of {event.filename} from the snapshot.")
         for record in store.all_records()[0]:
             if record.filename not in listed:
-                store.journal.append(Event(kind="publish", time=now(), filename=record.filename))
+                store.journal.append(Event(kind=EventKind.PUBLISH, time=now(), filename=record.filename))
                 done.append(f"Listed {record.filename} again, from its record.")
     rebuilt.refresh()
     # A wheel that only the old snapshot knows stays listed, so that `check` goes on reporting its record.
@@ -47,8 +47,8 @@ def repair(store: Store) -> list[str]:
 def _require_plausible(store: Store, scan: Scan) -> None:
     """A stray file with a huge number must not make us write billions of stand-ins."""
     missing = sum(map(len, scan.missing))
-    held = scan.last - missing + sum(1 for _ in store.objects.keys(layout.RECORDS))
-    if missing <= _MOST_LOST_EVENTS + _MOST_LOST_EVENTS_PER_OBJECT * held:
+    existing = scan.last - missing + sum(1 for _ in store.objects.keys(layout.RECORDS))
+    if missing <= _MOST_LOST_EVENTS + _MOST_LOST_EVENTS_PER_OBJECT * existing:
         return
     source = layout.event(scan.last)
     if store.journal.last_noted() == scan.last:
@@ -79,7 +79,7 @@ def _restore_records(store: Store) -> Iterator[str]:
 
 
 def _replace_lost_events(store: Store, scan: Scan) -> Iterator[str]:
-    stand_in = Event(kind=LOST, time=now()).encode()
+    stand_in = Event(kind=EventKind.LOST, time=now()).encode()
     for number in scan.unreadable:
         kept = _set_aside(store, layout.event(number))
         store.objects.replace(layout.event(number), stand_in)
@@ -92,8 +92,7 @@ def _replace_lost_events(store: Store, scan: Scan) -> Iterator[str]:
 
 def _keep_damaged_snapshot(store: Store) -> list[str]:
     try:
-        for _ in snapshot.read_snapshot(store.objects):
-            pass
+        snapshot.check(store.objects)
     except Damaged:
         return [f"Replaced the damaged {layout.SNAPSHOT}.{_set_aside(store, layout.SNAPSHOT)}"]
     return []

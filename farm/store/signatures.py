@@ -10,7 +10,7 @@ from farm.system import signing
 
 
 def signature_problems(store: Store, keys: signing.PublicKeys) -> Iterator[str]:
-    """Each record is held to its signature. `audit` holds the wheel's bytes to the record."""
+    """Compare each record with its signature. It is `audit` that compares the bytes with the record."""
     records, _ = store.all_records()
     for record in records:
         try:

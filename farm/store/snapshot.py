@@ -93,6 +93,12 @@ def read_snapshot(objects: Objects) -> Iterator[Head | ProjectLine]:
         raise Damaged(f"{layout.SNAPSHOT} in {objects.location} is damaged.") from None
 
 
+def check(objects: Objects) -> None:
+    """Raises `Damaged` unless all of the snapshot can be read."""
+    for _ in read_snapshot(objects):
+        pass
+
+
 def position(objects: Objects) -> int:
     """The number of the last event that the snapshot holds, or 0 if it cannot tell."""
     try:

@@ -12,21 +12,23 @@ from packaging.utils import canonicalize_name
 
 from farm.errors import BadInput, FarmError
 from farm.hashing import file_digest
+from farm.inputs import private_copy
 from farm.store import layout
 from farm.store.archive import private_wheel
-from farm.store.files import private_copy
 from farm.store.folder import Folder
 from farm.store.inspection import inspect
 from farm.store.journal import Journal, damage_report
 from farm.store.ledger import Ledger
 from farm.store.objects import Damaged, Objects, Unavailable, create_verified, get_document
 from farm.store.proof import Evidence, Origin, Proof
-from farm.store.record import Event, Record, now
+from farm.store.record import Event, EventKind, Record, now
 from farm.store.record_files import RecordFiles
 from farm.system.folders import default_store, work_folder
 
 SNAPSHOT_EVERY = 128
+"""A new reader reads at most about this many events after the snapshot."""
 MAX_REASON = 4000
+_MAX_SUMMARY = 300
 
 _log = logging.getLogger("wheelfarm.store")
 
@@ -43,12 +45,15 @@ def open_store(location: str | None) -> "Store":
         return Store(Folder(Path(location) if location else default_store()))
     if scheme.lower() != "s3":
         raise BadInput(f"{location!r} is not a store. Give a folder or s3://bucket/prefix.")
+    # boto3 is slow to import, and a folder does not need it.
     from farm.store.bucket import Bucket
 
     return Store(Bucket(location))
 
 
 class Store:
+    """Any number of processes may write to one store at once, and any of them may be killed."""
+
     def __init__(self, objects: Objects) -> None:
         self.objects, self.location = objects, objects.location
         self.journal = Journal(objects)
@@ -81,6 +86,7 @@ class Store:
         return True
 
     def make(self) -> None:
+        """Write the marker that makes this place a store, unless it is there."""
         if self.exists():
             return
         marker = json.dumps({"format": layout.FORMAT}).encode()
@@ -98,6 +104,7 @@ class Store:
         return next(iter(self.record_files.matching(filename)), None)
 
     def records(self, name: str) -> Iterator[Record]:
+        """The records of one project."""
         with ThreadPoolExecutor(16) as pool:
             keys = self.objects.keys(f"records/{canonicalize_name(name)}/")
             return filter(None, list(pool.map(self.record_at, keys)))
@@ -134,11 +141,13 @@ class Store:
         # The caller's file may change at any moment. It is read once, and all else is done with the copy.
         with work_folder() as scratch:
             copy = private_wheel(wheel, scratch)
-            found, sha256, size = inspect(copy), file_digest(copy), copy.stat().st_size
+            found = inspect(copy)
+            sha256, size = file_digest(copy), copy.stat().st_size
+            # A damaged store takes no new event, so the upload would be in vain.
             self.journal.require_whole()
             if matching := self.record_files.matching(wheel.name):
-                existing = next((each for each in matching if each.sha256 == sha256), matching[0])
-                self._restore_wheel(same_bytes(existing, sha256), copy, found.metadata)
+                existing = next((record for record in matching if record.sha256 == sha256), matching[0])
+                self._restore_wheel(require_same_bytes(existing, sha256), copy, found.metadata)
                 return existing, False
             self.make()
             create_verified(self.objects, layout.wheel(wheel.name, sha256), copy, sha256)
@@ -151,7 +160,7 @@ class Store:
             metadata_sha256=metadata_sha256,
             published=now(),
             evidence=evidence,
-            summary=found.fields.get("summary", "")[:300],
+            summary=found.fields.get("summary", "")[:_MAX_SUMMARY],
             requires_python=found.fields.get("requires_python"),
             requires_dist=tuple(found.fields.get("requires_dist", ())),
             modules=proof.modules if proof and proof.modules else found.modules,
@@ -182,20 +191,24 @@ class Store:
         """
         if not layout.fits_a_document(content):
             raise BadInput(f"The record of {record.filename} would be too large to be read again.")
-        first, its_content = self.record_files.claim(record, content)
-        if layout.record(first.filename) in map(layout.record, [record.filename, *beside]):
-            added = self._announce_and_record(record.filename, content)
-            winner = record if added else self.record_files.exact(record.filename) or record
+        claimed, claimed_content = self.record_files.claim(record, content)
+        allowed_spellings = {layout.record(filename) for filename in (record.filename, *beside)}
+        added, winner = False, record
+        if layout.record(claimed.filename) not in allowed_spellings:
+            winner = self._finish_publishing(claimed, claimed_content)
+        elif self._announce_and_record(record.filename, content):
+            added = True
         else:
-            added, winner = False, self._finish_publishing(first, its_content)
+            winner = self.record_files.exact(record.filename) or record
         if winner.sha256 != record.sha256:
+            # Another publisher's bytes have the name, so no record will ever point at our upload.
             with suppress(Unavailable):  # A publisher needs no right to delete.
                 self.objects.delete(layout.wheel(record.filename, record.sha256))
                 self.objects.delete(layout.metadata(record.filename, record.sha256))
-        return same_bytes(winner, record.sha256), added
+        return require_same_bytes(winner, record.sha256), added
 
     def _announce_and_record(self, filename: str, content: bytes) -> bool:
-        number = self.journal.append(Event(kind="publish", time=now(), filename=filename))
+        number = self.journal.append(Event(kind=EventKind.PUBLISH, time=now(), filename=filename))
         added = self.record_files.create(filename, content)
         self._snapshot_if_due(number)
         return added
@@ -214,13 +227,17 @@ class Store:
 
     def add_gpu_evidence(self, filename: str, gpu: str, proof: Proof) -> None:
         """A proof without failures makes the wheel `gpu-tested`. One with failures is only shown."""
-        self.append(Event(kind="gpu", time=now(), filename=self._published(filename), gpu=gpu, proof=proof))
+        self.append(
+            Event(
+                kind=EventKind.GPU, time=now(), filename=self._published_name(filename), gpu=gpu, proof=proof
+            )
+        )
 
     def requires_gpu(self) -> bool:
+        """Whether a new wheel is held back until it has passed on a GPU."""
         try:
-            return bool(
-                json.loads(get_document(self.objects, layout.POLICY) or "{}").get("require") == "gpu-tested"
-            )
+            policy = json.loads(get_document(self.objects, layout.POLICY) or "{}")
+            return bool(policy.get("require") == "gpu-tested")
         except (ValueError, AttributeError, RecursionError):
             raise Damaged(
                 f"{self.location}/{layout.POLICY} is damaged. Run `wheelfarm store require`."
@@ -232,21 +249,26 @@ class Store:
         with self.journal.batch():
             policy = {"require": "gpu-tested" if required else None}
             self.objects.replace(layout.POLICY, json.dumps(policy).encode())
-            for entry in () if required else self.ledger().entries():
+            if required:
+                return
+            for entry in self.ledger().entries():
                 if entry.held:
-                    self.append(Event(kind="release", time=now(), filename=entry.filename))
+                    self.append(Event(kind=EventKind.RELEASE, time=now(), filename=entry.filename))
 
     def add_failure(self, filename: str, reason: str, log: Path | str | None) -> None:
         """`log` is a file, or what `keep_log` gave for one."""
         filename, reason = layout.checked(filename), reason[:MAX_REASON]
         self.make()
         kept = log if isinstance(log, str) else self.keep_log(log)
-        self.append(Event(kind="failure", time=now(), filename=filename, reason=reason, log=kept))
+        self.append(Event(kind=EventKind.FAILURE, time=now(), filename=filename, reason=reason, log=kept))
 
     def yank(self, filename: str, reason: str) -> None:
-        if not (reason := " ".join(reason.split())) or len(reason) > MAX_REASON:
+        reason = " ".join(reason.split())
+        if not reason or len(reason) > MAX_REASON:
             raise BadInput(f"Give a reason of 1 to {MAX_REASON} characters: installers show it to users.")
-        self.append(Event(kind="yank", time=now(), filename=self._published(filename), reason=reason))
+        self.append(
+            Event(kind=EventKind.YANK, time=now(), filename=self._published_name(filename), reason=reason)
+        )
 
     def append(self, event: Event) -> None:
         self._snapshot_if_due(self.journal.append(event))
@@ -260,7 +282,8 @@ class Store:
             if not ledger.skipped:
                 self.objects.replace(layout.SNAPSHOT, ledger.snapshot())
 
-    def _published(self, filename: str) -> str:
+    def _published_name(self, filename: str) -> str:
+        """The name as its record spells it, since events are matched to wheels by their exact name."""
         names = [record.filename for record in self.record_files.matching(filename)]
         if not names:
             raise BadInput(f"{filename} is not in the store at {self.location}. Check its name, and --store.")
@@ -274,15 +297,17 @@ class Store:
         return sha256
 
     def keep_log(self, log: Path | bytes | None) -> str | None:
+        """Store a log, and give the hash by which records and events name it."""
         if log is None:
             return None
+        if not isinstance(log, Path):
+            sha256 = hashlib.sha256(log).hexdigest()
+            create_verified(self.objects, layout.log(sha256), log, sha256)
+            return sha256
         with work_folder() as scratch:
-            # A process may still be adding to the log.
-            content = private_copy(log, scratch) if isinstance(log, Path) else log
-            sha256 = (
-                file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
-            )
-            create_verified(self.objects, layout.log(sha256), content, sha256)
+            copy = private_copy(log, scratch)  # A process may still be adding to the log.
+            sha256 = file_digest(copy)
+            create_verified(self.objects, layout.log(sha256), copy, sha256)
         return sha256
 
     def last_failures_log(self, filename: str) -> str:
@@ -292,7 +317,7 @@ class Store:
         return b"".join(self.objects.stream(layout.log(logs[-1]))).decode(errors="replace")
 
 
-def same_bytes(record: Record, sha256: str) -> Record:
+def require_same_bytes(record: Record, sha256: str) -> Record:
     if record.sha256 != sha256:
         raise Conflict(
             f"{record.filename} is already published with other bytes, and files never change. "

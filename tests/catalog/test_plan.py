@@ -1,11 +1,13 @@
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
 from farm import local
 from farm.catalog import Selection, catalogue, expand, find_recipe
-from farm.combos import FALLBACK, Machine
+from farm.catalog.obstacles import nearest_working
+from farm.combos import FALLBACK, Machine, parse_archs
 from tests.support import TINY, copy_tiny, edit, wheelfarm, wheelfarm_json
 
 UNREACHABLE = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), "no-proxy-at-all://")
@@ -175,3 +177,17 @@ def test_a_vendored_clones_history_is_no_build_input(tmp_path):
     (history := recipe / "source/vendored/.git").mkdir(parents=True)
     (history / "FETCH_HEAD").write_text("later")
     assert expand(find_recipe(str(recipe)))[0].source_digest == before
+
+
+def test_the_search_for_the_closest_combination_is_remembered_for_each_set_of_rules():
+    def on_volta(recipe):
+        build = expand(recipe)[0]
+        return build.moved_to(replace(build.combination, archs=parse_archs("sm70")))
+
+    first = on_volta(find_recipe("flash-attn")).nearest()
+    searches = nearest_working.cache_info().misses
+    again = on_volta(find_recipe("flash-attn"))
+    assert again.nearest().combination == first.combination
+    assert nearest_working.cache_info().misses == searches
+    without_rules = replace(again, release=again.release.model_copy(update={"incompatible": ()}))
+    assert without_rules.nearest().combination.archs == parse_archs("sm70") != first.combination.archs

@@ -4,16 +4,19 @@ import shutil
 import subprocess
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from farm.catalog import expand, load_recipe
-from farm.errors import FarmError
+from farm.errors import BadInput, FarmError
 from farm.fetch.bubblewrap import find_sandbox
 from farm.gate import contents, trial
 from farm.gate.finish import finish, pack
 from farm.gate.inspection import CheckFailed
+from farm.gate.publish import publish
 from farm.gate.verify import verify
+from farm.store import open_store
 from farm.system import process
 from farm.toolchain import managed
 from tests.store.wheels import make_wheel
@@ -51,6 +54,17 @@ def test_a_good_wheel_passes_every_check_without_its_recipe(tiny_wheel):
     report = wheelfarm_json("verify", tiny_wheel)
     assert (report["passed"], report["modules"], report["archs"]) == (True, ["tiny"], ["sm90"])
     assert len(report["findings"]) == 8
+
+
+def test_a_wheel_that_changes_after_the_gate_is_not_published(tiny_wheel, tmp_path):
+    wheel, store = Path(shutil.copy(tiny_wheel, tmp_path)), open_store(str(tmp_path / "store"))
+    result = verify(wheel, load_recipe(TINY))
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("added.py", "")
+    with pytest.raises(BadInput, match="has changed"):
+        publish(wheel, result, store)
+    assert not store.exists()
+    assert publish(tiny_wheel, result, store)[0].sha256 == result.hashes[wheel.name]
 
 
 def test_a_python_only_wheel_is_refused_though_it_imports(tree, failures):

@@ -9,8 +9,9 @@ import threading
 import pytest
 
 from farm.store import Damaged, Ledger, layout, open_store
-from farm.store.audit import audit, repair
+from farm.store.audit import audit
 from farm.store.copying import mirror
+from farm.store.repairing import repair
 from index_server import export, status
 from index_server import watcher as watcher_module
 from tests.store.faults import once

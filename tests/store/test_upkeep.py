@@ -10,8 +10,9 @@ import pytest
 from farm.combos.channel import Channel
 from farm.errors import BadInput
 from farm.store import layout, open_store
-from farm.store.audit import audit, repair
+from farm.store.audit import audit
 from farm.store.copying import mirror
+from farm.store.repairing import repair
 from tests.store.wheels import ORIGIN, PROOF, make_wheel
 
 VERSIONS = ["1.0+cu130sm80.torch2.11", "1.0+cu130sm90.torch2.11", "1.0+cu130sm80.torch2.11.hdim64", "1.0"]
