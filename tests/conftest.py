@@ -9,6 +9,8 @@ from farm.combos import FALLBACK
 from farm.toolchain import managed
 from tests.support import TINY, build
 
+pytest_plugins = ["pytester", "tests.tiers"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -36,13 +38,13 @@ def tiny_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_wheel(tiny_store):
+def tiny_wheel(toolchain, tiny_store):
     """The tiny extension for `cu130sm90.torch2.11` and Python 3.12, built by the whole pipeline."""
     return build(TINY, tiny_store)[0]
 
 
 @pytest.fixture(scope="session")
-def tiny_sm80_wheel(tiny_store):
+def tiny_sm80_wheel(toolchain, tiny_store):
     return build(TINY, tiny_store, "--arch", "sm80")[0]
 
 

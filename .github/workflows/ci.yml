@@ -13,7 +13,7 @@ jobs:
     timeout-minutes: 90
     permissions:
       contents: read
-    # The tests want Debian 12's hipcc, Chromium and nvcc 11.8, and start containers and sandboxes.
+    # The tests fetch Debian 12's hipcc, Chromium and nvcc 11.8, and start containers and sandboxes.
     container:
       image: python:3.11-bookworm
       options: --privileged --init --volume /var/lib/containers --volume /usr/local/lib/android:/spare

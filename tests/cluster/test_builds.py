@@ -13,6 +13,7 @@ from farm.catalog import expand, load_recipe
 from farm.cluster.services import free_port
 from farm.store import board
 from tests.cluster.conftest import Blocker
+from tests.programs import openssl
 from tests.store.servers import nginx
 from tests.support import (
     TINY,
@@ -165,7 +166,7 @@ def test_temporal_is_reached_over_tls_with_a_client_certificate(rig, recipe, tmp
     key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
     subprocess.run(
         [
-            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"),
+            *(openssl(), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"),
             *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"),
             *("-keyout", key, "-out", certificate),
         ],

@@ -1,11 +1,11 @@
 """The pages in real Chromium."""
 
-import shutil
 from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests import programs
 from tests.index.sample import MARKUP, SM80, SM90, YANKED, filename, page_url
 
 PAGES = ["/", "/?package=demo-kernels&gpu=B200", "/packages/demo-kernels/", page_url(SM90), "/search?q=demo"]
@@ -25,8 +25,7 @@ LEAST_CONTRAST = """() => {
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "These tests need chromium on PATH."
+    program = programs.chromium()
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET, timeout=180_000)

@@ -1,7 +1,6 @@
 """Real servers on loopback, for the tests and benchmarks of the store and the index."""
 
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ import requests
 
 from farm.cluster import services
 from farm.cluster.services import free_port
+from tests import programs
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def minio(folder: Path) -> Iterator[dict[str, str]]:
 @contextmanager
 def nginx(folder: Path, server_block: str) -> Iterator[Server]:
     """One process, as the current user, with everything it writes in `folder`."""
-    port, program = free_port(), shutil.which("nginx") or "/usr/sbin/nginx"
+    port, program = free_port(), programs.nginx()
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     scratch = " ".join(f"{kind}_temp_path {folder};" for kind in kinds)
     config = folder / f"nginx-{port}.conf"

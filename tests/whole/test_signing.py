@@ -13,6 +13,7 @@ import index_server
 from farm.fetch.bubblewrap import find_sandbox
 from farm.store import open_store
 from tests.client.helpers import H100
+from tests.programs import openssl
 from tests.store.wheels import make_wheel
 from tests.support import build, copy_plain, edit, served, wheelfarm
 
@@ -22,9 +23,9 @@ def make_keys(folder, *algorithm):
     folder.mkdir(exist_ok=True)
     private, public = folder / "signing.pem", folder / "public.pem"
     subprocess.run(
-        ["openssl", "genpkey", "-algorithm", *(algorithm or ["ed25519"]), "-out", private], check=True
+        [openssl(), "genpkey", "-algorithm", *(algorithm or ["ed25519"]), "-out", private], check=True
     )
-    subprocess.run(["openssl", "pkey", "-in", private, "-pubout", "-out", public], check=True)
+    subprocess.run([openssl(), "pkey", "-in", private, "-pubout", "-out", public], check=True)
     return private, public
 
 
@@ -69,7 +70,7 @@ def test_a_built_wheel_is_signed_and_its_script_cannot_read_the_key(tmp_path, ke
     kind = envelope["payloadType"].encode()
     (tmp_path / "signed").write_bytes(b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(provenance), provenance))
     (tmp_path / "signature").write_bytes(base64.b64decode(envelope["signatures"][0]["sig"]))
-    check = ["openssl", "pkeyutl", "-verify", "-pubin", "-inkey", keys[1], "-rawin", "-in", "signed"]
+    check = [openssl(), "pkeyutl", "-verify", "-pubin", "-inkey", keys[1], "-rawin", "-in", "signed"]
     subprocess.run([*check, "-sigfile", "signature"], cwd=tmp_path, check=True)
 
 
