@@ -12,7 +12,8 @@ from pathlib import Path
 
 from farm.system import process
 
-_LIBRARY_FOLDERS = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
+# libpulse, which Chromium needs, looks for a part of itself under an absolute path.
+_LIBRARY_FOLDERS = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu/pulseaudio")
 
 
 def is_debian_12() -> bool:

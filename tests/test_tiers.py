@@ -4,6 +4,9 @@ import pytest
 
 from tests.support import ROOT
 
+# Each test starts pytest anew, which takes seconds.
+pytestmark = pytest.mark.slow
+
 SAMPLE = """
 import socket, subprocess, sys, urllib.request
 import pytest

@@ -20,6 +20,10 @@ SLOW_FIXTURES = {"toolchain", "s3_server", "browser"}
 def is_slow(item):
     if item.get_closest_marker("slow") or item.nodeid.startswith(SLOW_PATHS):
         return True
+    # `location` asks for the S3 server only once it runs, so the server is not among the test's fixtures.
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if parameters.get("location") == "s3":
+        return True
     return not SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 

@@ -108,6 +108,7 @@ def doctor(cli, venv):
     return lambda *options: cli("doctor", "--python", venv.root, "--json", *options)
 
 
+@pytest.mark.slow
 def test_python_3_8_is_examined_with_nothing_installed_into_it(cli, tmp_path, monkeypatch):
     old = Venv.make(tmp_path / "old", conda.prefix(["python=3.8"]) / "bin/python")
     old.add_torch("2.0.1+cu118", "11.8", abi=False)

@@ -142,6 +142,7 @@ def test_the_first_releases_entries_are_passed_over_and_cleared(objects, tmp_pat
     assert not old.exists()
 
 
+@pytest.mark.slow
 def test_a_build_leaves_the_cache_within_its_size(objects, tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFARM_OBJECTS_SIZE", "20 kb")
     wheel, effort = build(TINY, tmp_path / "store", "--trim", "2")

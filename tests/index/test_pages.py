@@ -5,6 +5,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from farm.fetch import conda
 from tests import programs
 from tests.index.sample import MARKUP, SM80, SM90, YANKED, filename, page_url
 
@@ -27,8 +28,14 @@ LEAST_CONTRAST = """() => {
 def browser():
     program = programs.chromium()
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
+    with pytest.MonkeyPatch.context() as patch:
+        # Playwright's own Node.js needs libatomic, which a machine without gcc lacks.
+        patch.setenv("LD_LIBRARY_PATH", str(conda.prefix(["libgcc"]) / "lib"), prepend=":")
+        playwright = sync_playwright().start()
+    try:
         yield playwright.chromium.launch(executable_path=program, args=QUIET, timeout=180_000)
+    finally:
+        playwright.stop()
 
 
 @pytest.fixture

@@ -94,13 +94,20 @@ def problem_with(line):
     if member:
         if not has_member(target, member):
             return "it is gone"
-        target = getattr(target, member, None)
         # A field that holds a callback has a signature only by way of its default.
-        if target is None or isinstance(target, property):
-            return None if not signature or has_field(resolve_name(location), member) else "it is no method"
-    return incompatibility(signature, target) if signature else None
+        if not signature or _is_field(target, member):
+            return None
+        target = getattr(target, member, None)
+    if not signature:
+        return None
+    if not callable(target):
+        return "it can no longer be called"
+    return incompatibility(signature, target)
 
 
-def has_field(owner, name):
-    signature, renamed = real_signature(owner)
+def _is_field(owner, name):
+    try:
+        signature, renamed = real_signature(owner)
+    except ValueError:  # an exception with the built-in constructor
+        return False
     return name in signature.parameters or name in renamed

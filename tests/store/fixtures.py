@@ -25,7 +25,7 @@ def s3_location(s3_server, monkeypatch):
     return f"s3://{BUCKET}/team+a/{secrets.token_hex(4)}"
 
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+@pytest.fixture(params=["folder", "s3"])
 def location(request, tmp_path):
     return request.getfixturevalue("s3_location") if request.param == "s3" else str(tmp_path / "store")
 

@@ -35,6 +35,7 @@ def test_a_daemon_ends_with_its_command(tmp_path):
 
 @pytest.mark.parametrize("mode", ["required", "off"])
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_daemon_ends_with_wheelfarm(tmp_path, monkeypatch, mode, ending):
     monkeypatch.setenv("WHEELFARM_SANDBOX", mode)
     code = (
@@ -58,6 +59,7 @@ def test_the_status_signal_and_environment_are_the_commands_own():
     assert process.run(["sleep", "600"], timeout=0.1).timed_out
 
 
+@pytest.mark.slow
 def test_a_recipes_variables_reach_nothing_outside_the_sandbox(tmp_path):
     """With these, every program that starts writes a file. Inside, the folder does not exist."""
     env = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(tmp_path / "loaded")}
