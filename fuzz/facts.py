@@ -10,7 +10,7 @@ import atheris
 from fuzz.libraries import file_holding
 from fuzz.runner import run
 
-with atheris.instrument_imports(include=["farm.client", "farm.combos", "farm.system"]):
+with atheris.instrument_imports(include=["farm.doctor", "farm.install", "farm.combos", "farm.system"]):
     from farm.doctor.examine import examine_facts
     from farm.doctor.facts import read_facts
     from farm.errors import BadInput

@@ -9,7 +9,7 @@ import atheris
 
 from fuzz.runner import run
 
-with atheris.instrument_imports(include=["farm.client", "farm.system"]):
+with atheris.instrument_imports(include=["farm.doctor", "farm.install", "farm.system"]):
     from farm.doctor import logs
     from farm.doctor.examine import Report
     from farm.errors import BadInput

@@ -15,8 +15,9 @@ from farm.doctor.facts import read_facts, with_gpus
 from farm.errors import BadInput, FarmError, Refused
 from farm.install import building, installer, own_store, report, requirements
 from farm.install.advice import Advisor
+from farm.install.candidate import Candidate
 from farm.install.finder import WheelFinder
-from farm.install.index import TOKEN_VARIABLE, Candidate, Index
+from farm.install.index import TOKEN_VARIABLE, Index
 from farm.install.request import InstallRequest, Variants, read_requests
 from farm.install.resolver import WheelSet
 from farm.install.steps import Target, plan, probe_target

@@ -11,7 +11,7 @@ from farm.catalog import Build
 from farm.compiler.backend import run_backend
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.jobs import CompileJobs, CompileStats
-from farm.compiler.scheduler import costs
+from farm.compiler.scheduler import costs, shared_costs
 from farm.compiler.scheduler.schedule import Scheduler
 from farm.compiler.scheduler.slots import Slots
 from farm.compiler.workspace import Workspace
@@ -89,7 +89,7 @@ def _run(
     """With `only`, all other files get empty objects."""
     shared = objects.shared if objects else None
     if shared:
-        costs.learn(build, shared.measured(build))
+        costs.learn(build, shared_costs.measured(shared.objects, build))
     workspace.create()
     script_runs: list[process.Finished] = []
     with log.open("ab", buffering=0) as output, closing(Slots(jobs)) as slots:
@@ -102,7 +102,7 @@ def _run(
     if stats.internal_error:
         raise stats.internal_error
     if shared:
-        shared.add_measured(build, stats.compiled)
+        shared_costs.add_measured(shared.objects, build, stats.compiled)
     # The cache grows by compiles, and by downloads from the store.
     if objects and (stats.misses or shared):
         objects.hold_to_limit()

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.catalog import Build
+from farm.compiler.arguments import unparse
 from farm.compiler.cache import entry, trace
 from farm.compiler.cache.entry import CacheEntry
 from farm.compiler.cache.inputs import CompilerView
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.workspace import FIXED_ROOT, Workspace
-from farm.compiler.wrapper.arguments import unparse
 from farm.compiler.wrapper.flags import CompileCommand
 from farm.errors import FarmError
 from farm.hashing import digest

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from farm.compiler.wrapper.arguments import CompilerOption
+from farm.compiler.arguments import CompilerOption
 from farm.system import boundary, process
 from farm.system.sandbox import NONE, Sandbox
 from farm.toolchain.base import BuildEnvironment

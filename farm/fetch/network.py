@@ -4,10 +4,14 @@ import configparser
 import os
 import re
 import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
 import requests
 import yaml
+from requests.adapters import BaseAdapter
+from urllib3.exceptions import InsecureRequestWarning
 
 from farm.errors import BadInput
 from farm.fetch.limited_http import limited_session
@@ -117,14 +121,42 @@ def download_environment() -> dict[str, str]:
     return {name: value for name, value in translated.items() if value} | env
 
 
-def session() -> requests.Session:
-    """For our own downloads. requests itself reads the proxy variables and `.netrc`."""
-    made, pip = limited_session(https_retries=3), pip_settings()
-    made.verify = pip.get("cert") or os.environ.get("SSL_CERT_FILE") or True
+def session(https_retries: int = 3) -> requests.Session:
+    """For our own downloads, with pip's certificates, proxy and trusted hosts.
+
+    requests itself reads the proxy variables and `.netrc`.
+    """
+    made, pip = limited_session(https_retries), pip_settings()
     made.cert = pip.get("client-cert")
     if proxy := pip.get("proxy"):
         made.proxies = {"http": proxy, "https": proxy}
+    https = made.get_adapter("https://")
+    if certificates := pip.get("cert") or os.environ.get("SSL_CERT_FILE"):
+        made.verify = certificates
+        made.mount("https://", _VerifyingAdapter(https, certificates))
+    # By host, so that a redirect to another one, such as a bucket's, is still verified.
+    for host in pip.get("trusted-host", "").split():
+        made.mount(f"https://{host}/", _VerifyingAdapter(https, False))
+        # As in pip, a host that is given without a port is trusted on every port.
+        made.mount(f"https://{host}:", _VerifyingAdapter(https, False))
     return made
+
+
+class _VerifyingAdapter(BaseAdapter):
+    """Verifies with these certificates, or not at all. A session's own would yield to REQUESTS_CA_BUNDLE."""
+
+    def __init__(self, adapter: BaseAdapter, verify: str | bool) -> None:
+        super().__init__()
+        self._adapter, self._verify = adapter, verify
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
+        options["verify"] = self._verify
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", InsecureRequestWarning)  # the user has asked for this
+            return self._adapter.send(request, **options)
+
+    def close(self) -> None:
+        self._adapter.close()
 
 
 def without_credentials(text: str) -> str:

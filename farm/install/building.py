@@ -11,8 +11,8 @@ from farm.catalog import Build, Host, Recipe, Release, Selection, catalogue, exp
 from farm.combos import Machine, Minor
 from farm.doctor.versions import within
 from farm.errors import Refused
+from farm.install.candidate import Candidate
 from farm.install.finder import no_gpu
-from farm.install.index import Candidate
 from farm.install.request import InstallRequest, Variants
 
 

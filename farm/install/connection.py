@@ -1,18 +1,13 @@
 """How to reach an index: its address as the user typed it, and a session with the user's settings."""
 
 import re
-import warnings
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import requests
-from requests.adapters import BaseAdapter
-from urllib3.exceptions import InsecureRequestWarning
 
 from farm.errors import BadInput
 from farm.fetch import network
-from farm.fetch.limited_http import limited_session
 
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 # People paste the address that they gave to pip, which goes on below the index's root.
@@ -60,32 +55,7 @@ class IndexAddress:
 
 
 def index_session(address: IndexAddress) -> requests.Session:
-    """The session of all downloads, with pip's certificates, proxy and trusted hosts."""
-    session = network.session()
+    # No retries, since each would wait out the limit of silence again.
+    session = network.session(https_retries=0)
     session.auth = address.credentials
-    # This adapter does not retry, since each retry would wait out the limit of silence again.
-    adapter = limited_session().get_adapter("https://")
-    session.mount("https://", adapter)
-    # By host, so that a redirect to another one, such as a bucket's, is still verified.
-    for host in network.pip_settings().get("trusted-host", "").split():
-        session.mount(f"https://{host}/", _UnverifiedAdapter(adapter))
-        # As in pip, a host that is given without a port is trusted on every port.
-        session.mount(f"https://{host}:", _UnverifiedAdapter(adapter))
     return session
-
-
-class _UnverifiedAdapter(BaseAdapter):
-    """Accepts any certificate, and leaves all else, such as the limits, to the adapter that it wraps."""
-
-    def __init__(self, adapter: BaseAdapter) -> None:
-        super().__init__()
-        self._adapter = adapter
-
-    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
-        options["verify"] = False
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InsecureRequestWarning)  # The user has asked for this.
-            return self._adapter.send(request, **options)
-
-    def close(self) -> None:
-        self._adapter.close()

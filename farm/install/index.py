@@ -12,9 +12,9 @@ from packaging.specifiers import SpecifierSet
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from farm.combos.tag import MAX_FILENAME_LENGTH
-from farm.install.candidate import Candidate
 from farm.errors import FarmError
 from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit
+from farm.install.candidate import Candidate
 from farm.install.connection import IndexAddress, index_session
 from farm.install.token import send_token_when_asked
 from farm.system import signing
@@ -167,10 +167,8 @@ class Index:
         """Every failure, also one while the body is read, becomes a `FarmError`."""
         url = f"{self.root}/{path}"
         timeout = _DOWNLOAD_TIMEOUT if stream else _ANSWER_TIMEOUT
-        # Unless each request repeats the session's certificates, REQUESTS_CA_BUNDLE overrides them.
-        certificates = self._session.verify
         try:
-            with self._session.get(url, stream=stream, timeout=timeout, verify=certificates) as response:
+            with self._session.get(url, stream=stream, timeout=timeout) as response:
                 if not response.ok:
                     raise self._status_error(url, response.status_code)
                 yield response
@@ -196,7 +194,9 @@ class Index:
             return FarmError(f"{answered} Try again later.")
         if self.needs_token:
             return FarmError(f"{answered} The token is wrong.")
-        return FarmError(f"{answered} Give its token, as in https://token:TOKEN@host, or in {TOKEN_VARIABLE}.")
+        return FarmError(
+            f"{answered} Give its token, as in https://token:TOKEN@host, or in {TOKEN_VARIABLE}."
+        )
 
 
 def _first_error(invalid: ValidationError) -> str:

@@ -14,7 +14,8 @@ from farm.doctor.extensions import TORCH_AND_ITS_PARTS
 from farm.doctor.versions import is_met, parse_version
 from farm.errors import Refused
 from farm.fetch import network
-from farm.install.index import Candidate, Index
+from farm.install.candidate import Candidate
+from farm.install.index import Index
 from farm.install.resolver import WheelSet
 from farm.system import process
 

@@ -5,8 +5,9 @@ from typing import cast
 from farm.catalog import Build, Recipe
 from farm.combos import Machine
 from farm.errors import Refused
+from farm.install.candidate import Candidate
 from farm.install.finder import NothingFits, WheelFinder
-from farm.install.index import Candidate, Index
+from farm.install.index import Index
 from farm.install.request import InstallRequest, Variants
 from farm.store import Entry, Store
 

@@ -19,8 +19,8 @@ from farm.doctor import knowledge
 from farm.doctor.checks import package_problems
 from farm.doctor.versions import applicable, is_met, name_of, within
 from farm.errors import Refused
+from farm.install.candidate import Candidate
 from farm.install.finder import NothingFits, WheelFinder
-from farm.install.index import Candidate
 from farm.install.request import InstallRequest
 
 MAX_STEPS = 20_000

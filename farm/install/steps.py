@@ -11,8 +11,8 @@ from farm.doctor.facts import with_gpus
 from farm.errors import FarmError, Refused
 from farm.install import building
 from farm.install.advice import Advisor
+from farm.install.candidate import Candidate
 from farm.install.finder import NothingFits, WheelFinder
-from farm.install.index import Candidate
 from farm.install.request import InstallRequest
 from farm.install.resolver import WheelSet, choose
 from farm.system.probe import examine

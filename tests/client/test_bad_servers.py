@@ -14,7 +14,8 @@ import pytest
 from farm.errors import FarmError
 from farm.fetch import download, limited_http
 from farm.install import index
-from farm.install.index import Candidate, Index
+from farm.install.candidate import Candidate
+from farm.install.index import Index
 
 OK = b"HTTP/1.0 200 OK\r\n"
 WHEEL = {"filename": "a-1-py3-none-any.whl", "sha256": "0" * 64, "size": 10**6, "evidence": "foreign"}

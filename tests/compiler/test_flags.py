@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from farm.combos import parse_archs
+from farm.compiler.arguments import unparse
 from farm.compiler.workspace import Workspace
-from farm.compiler.wrapper.arguments import unparse
 from farm.compiler.wrapper.flags import FlagRules
 from farm.compiler.wrapper.shim import with_response_files
 from farm.fetch import tools

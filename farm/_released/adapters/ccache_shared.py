@@ -2,12 +2,15 @@
 
 import io
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from farm._released.adapters import ccache_transfer as transfer
+from farm.catalog import Build
 from farm.compiler.cache import shared
+from farm.compiler.scheduler import shared_costs
+from farm.compiler.scheduler.costs import FileCost
 from farm.errors import BadInput
 from farm.hashing import digest
 from farm.store import layout
@@ -16,6 +19,12 @@ _MOST_CANDIDATES = 16
 
 
 class SharedCache(shared.SharedCache):
+    def measured(self, build: Build) -> dict[str, FileCost]:
+        return shared_costs.measured(self.objects, build)
+
+    def add_measured(self, build: Build, names: Collection[str]) -> None:
+        shared_costs.add_measured(self.objects, build, names)
+
     def candidates(self, address: str) -> list[str]:
         return list(self.objects.keys(layout.compiled(address)))
 

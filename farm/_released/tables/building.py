@@ -2,7 +2,6 @@
 
 MODULES = {
     "farm.compiler.failure": "farm.system.logs",
-    "farm.compiler.arguments": "farm.compiler.wrapper.arguments",
     "farm.compiler.capacity": "farm.compiler.scheduler.capacity",
     "farm.compiler.contained": "farm.toolchain.kinds.inside_container",
     "farm.compiler.container": "farm.toolchain.kinds.container",
@@ -30,7 +29,7 @@ MODULES = {
 NAMES = {
     "farm.compiler.container:compile_wheel": "farm._released.adapters.toolchains:compile_in_container",
     "farm.toolchain.provision:toolchain_for": "farm._released.adapters.toolchains:toolchain_for",
-    "farm.compiler.arguments:Option": "farm.compiler.wrapper.arguments:CompilerOption",
+    "farm.compiler.arguments:Option": "farm.compiler.arguments:CompilerOption",
     "farm.compiler.contained:Order": "farm._released.adapters.toolchains:Order",
     "farm.compiler.driver:FaultyKernel": "farm.compiler.driver:KernelCompileError",
     "farm.compiler.driver:Watch": "farm.toolchain.compilation:OnProgress",

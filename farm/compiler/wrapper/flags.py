@@ -11,8 +11,8 @@ from pathlib import Path
 
 from farm.catalog import Build, matches
 from farm.combos import Archs, Minor
+from farm.compiler.arguments import CompilerOption, parse, unparse
 from farm.compiler.workspace import Workspace
-from farm.compiler.wrapper.arguments import CompilerOption, parse, unparse
 from farm.hashing import digest
 
 _SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from farm.compiler.jobs import CompileJobs
 from farm.compiler.workspace import Workspace
 from farm.compiler.wrapper.flags import CompileCommand, FlagRules
 from farm.compiler.wrapper.shim import INCLUDE_PATHS
@@ -19,12 +18,17 @@ from farm.compiler.wrapper.shim import INCLUDE_PATHS
 _MAX_REQUEST_BYTES = 16 * 1024**2
 
 
+class ObjectMaker(Protocol):
+    def run(self, call: CompileCommand, batch: str) -> tuple[int, str]:
+        """Make the call's object. Returns the exit status and output for the build script."""
+
+
 class _Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 1024  # ninja hands over every file at once
 
 
 @contextmanager
-def answering(rules: FlagRules, jobs: CompileJobs) -> Iterator[None]:
+def answering(rules: FlagRules, jobs: ObjectMaker) -> Iterator[None]:
     """Serve the socket in the build's folder. Each call gets a thread, which waits for its object."""
 
     class Handler(socketserver.StreamRequestHandler):
@@ -50,7 +54,7 @@ def answering(rules: FlagRules, jobs: CompileJobs) -> Iterator[None]:
             server.shutdown()
 
 
-def _answer(request: dict[str, Any], rules: FlagRules, jobs: CompileJobs) -> dict[str, object]:
+def _answer(request: dict[str, Any], rules: FlagRules, jobs: ObjectMaker) -> dict[str, object]:
     """Either a finished compile, or a command for the shim to run itself, inside the script's sandbox."""
     tool, cwd, workspace = request["tool"], Path(request["cwd"]), rules.workspace
     # No other variable of the script's is passed on: it could hold a path of this machine.
