@@ -11,8 +11,21 @@ from pathlib import Path
 
 import pytest
 
-# These compile, or run real servers and installers, in nearly every test.
-SLOW_PATHS = ("tests/cluster/", "tests/whole/", "tests/index/test_installers.py")
+SLOW_PATHS = (
+    # Nearly every test in these compiles, or runs real servers or installers.
+    "tests/cluster/",
+    "tests/whole/",
+    "tests/client/test_installing.py",
+    "tests/index/test_installers.py",
+    # These start wheelfarm many times over, or wait for a time limit.
+    "tests/catalog/test_plan.py",
+    "tests/ci/",
+    "tests/client/test_bad_servers.py",
+    "tests/index/test_deadlines.py",
+    "tests/store/test_damage.py",
+    "tests/store/test_publishing.py",
+    "tests/store/test_upkeep.py",
+)
 # A fixture that uses one of these counts too, as `tiny_wheel` does by way of `toolchain`.
 SLOW_FIXTURES = {"toolchain", "s3_server", "browser"}
 

@@ -90,7 +90,6 @@ def test_a_recipe_outside_git_is_bad_input(tmp_path):
     assert "git does not track" in refused.stderr
 
 
-@pytest.mark.slow
 def test_runners_share_the_shards_and_the_last_job_only_links(recipe, tmp_path):
     edit(recipe / "recipe.toml", "seconds = 100", "seconds = 20000")
     edit(recipe / "recipe.toml", '"sm90"', '["sm90", "sm80"]')

@@ -51,8 +51,9 @@ def started(
 
 
 def _answers(url: str) -> bool:
+    """A redirect is an answer too. With no root of ours, conda-forge's nginx redirects `/` without end."""
     with suppress(requests.ConnectionError):
-        return requests.get(url, timeout=180).status_code != 503
+        return requests.get(url, timeout=180, allow_redirects=False).status_code != 503
     return False
 
 
