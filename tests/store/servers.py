@@ -72,7 +72,10 @@ def nginx(folder: Path, server_block: str) -> Iterator[Server]:
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     scratch = " ".join(f"{kind}_temp_path {folder};" for kind in kinds)
     config = folder / f"nginx-{port}.conf"
+    # Under root, conda-forge's nginx would look for a group `nobody`, which Debian lacks.
+    # Under any other user it ignores `user`.
     config.write_text(
+        "user root root; "
         f"daemon off; master_process off; pid {config}.pid; events {{}} http {{ access_log off; {scratch}"
         f"types {{ text/html html; text/css css; }} server {{ listen 127.0.0.1:{port}; {server_block} }} }}"
     )
