@@ -38,18 +38,15 @@ def static(sample, sample_recipes, tmp_path_factory):
         "/api/v1/grids/demo-kernels",
     ],
 )
-@pytest.mark.slow
 def test_nginx_serves_the_same_bytes_at_the_same_address(static, web, path):
     assert httpx.get(static + path, follow_redirects=True).raise_for_status().content == web.get(path).content
 
 
-@pytest.mark.slow
 def test_the_json_form_lies_beside_the_html(static, web):
     page = "/simple/demo-kernels/"
     assert httpx.get(f"{static}{page}index.json").content == web.get(page, headers=JSON).content
 
 
-@pytest.mark.slow
 def test_no_link_in_the_tree_is_broken(static):
     seen, waiting = set(), {static + "/"}
     with httpx.Client(follow_redirects=True) as client:

@@ -138,7 +138,6 @@ def test_settings_that_would_mislead_are_refused(settings):
 
 
 @pytest.mark.parametrize("strips_prefix", [True, False])
-@pytest.mark.slow
 def test_it_works_under_a_prefix_behind_nginx(sample, tmp_path, strips_prefix):
     public = None if strips_prefix else "https://example.org/team/wheels/"
     with client_of(sample, url=public) as direct:
