@@ -6,6 +6,7 @@ from farm import local, planning
 from farm.batch import BuildOutcome
 from farm.catalog import Recipe, Selection, expand
 from farm.combos import WheelName
+from farm.combos.status import BuildStatus
 from farm.errors import FarmError
 from farm.planning import Planned
 from farm.store import Store
@@ -21,6 +22,9 @@ def selection_for_this_machine(selection: Selection, on_message: Callable[[str],
     machine = probe(python).machine
     # A user who names a torch, a CUDA or a container does not mean the torch that is installed.
     is_for_installed_torch = not selection.torch and not selection.runtime and selection.container is None
+    # Nothing can be built for a free-threaded Python, so with another one named, its torch has no say.
+    if machine.free_threaded and selection.python:
+        is_for_installed_torch = False
     if is_for_installed_torch and machine.runtime and local.needs_own_toolchain(machine):
         on_message(
             f"No managed toolchain serves this torch, {machine.torch}, so this machine's toolchain is used."
@@ -40,7 +44,7 @@ def plan_newest(recipes: Sequence[Recipe], selection: Selection, store: Store) -
 def require_installable(outcomes: Sequence[BuildOutcome], store: Store) -> None:
     """A pip command is to be printed only if the index will offer every wheel in it."""
     for outcome in outcomes:
-        if outcome.status == "yanked":
+        if outcome.planned.status == BuildStatus.YANKED:
             raise FarmError(f"Nothing is served, since {outcome.planned.build.label} was yanked.")
     for outcome in outcomes:
         if not outcome.record:

@@ -18,7 +18,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["farm", "packaging", "zipfile", "email"]):
-    from farm.combos.channel import required_torch
+    from farm.combos.requirements import required_torch
     from farm.errors import BadInput
     from farm.gate import contents
     from farm.store.inspection import inspect

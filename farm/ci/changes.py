@@ -11,6 +11,7 @@ from pathlib import Path
 from farm.catalog import Build, Recipe, Selection, expand, load_recipe
 from farm.combos.combination import AXES
 from farm.combos.data import FACTS
+from farm.combos.status import BuildStatus
 from farm.errors import BadInput
 from farm.fetch import archive
 from farm.planning import Planned, plan
@@ -52,10 +53,10 @@ def plan_changes(
             continue
         is_unchanged = filename in before and before[filename] == after[filename]
         # Two builds that clash are each unchanged, or fine, when taken alone.
-        is_clash = item.status == "refused" and not item.build.refusal
+        is_clash = item.status == BuildStatus.REFUSED and not item.build.refusal
         if is_unchanged and not is_clash:
             continue
-        if before.get(filename) and item.status == "missing":
+        if before.get(filename) and item.status == BuildStatus.MISSING:
             item = AlteredBuild(item.build, item.status, ALTERED)
         changed.append(item)
     return changed

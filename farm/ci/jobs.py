@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from farm import pipeline
 from farm.catalog import Build, Recipe, expand
+from farm.combos.status import BuildStatus
 from farm.compiler.scheduler import costs, shards
 from farm.errors import BadInput, FarmError, Refused
 from farm.planning import Planned, require_no_refusals
@@ -62,7 +63,7 @@ class CiJob(BaseModel):
 def builds_for_runners(planned: Sequence[Planned]) -> list[Build]:
     """The missing builds, less those that need a compiler which a hosted runner lacks."""
     require_no_refusals(planned)
-    missing = [item.build for item in planned if item.status == "missing"]
+    missing = [item.build for item in planned if item.status == BuildStatus.MISSING]
     return [build for build in missing if build.combination.has_managed_toolchain]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from farm.ci.changes import AlteredBuild
 from farm.ci.news import News
+from farm.combos.status import BuildStatus
 from farm.compiler.scheduler import costs
 from farm.planning import Planned
 from farm.units import duration
@@ -18,7 +19,7 @@ _PROBLEM_HEADINGS = {"refused": "Refused", "stale": "Published, but changed", "y
 
 
 def summary(planned: Sequence[Planned]) -> str:
-    missing = [item for item in planned if item.status == "missing"]
+    missing = [item for item in planned if item.status == BuildStatus.MISSING]
     lines = [f"### Wheels to build: {len(missing)}", ""]
     if missing:
         lines += _cost_table(missing)

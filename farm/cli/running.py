@@ -9,6 +9,7 @@ from farm import batch, pipeline
 from farm.batch import BuildOutcome
 from farm.cli import progress
 from farm.cli.output import say, statuses
+from farm.combos.status import BuildStatus
 from farm.planning import Planned, require_no_refusals
 from farm.store import Record, Store
 from farm.units import duration, size
@@ -31,7 +32,7 @@ def build_all(
 ) -> list[BuildOutcome]:
     """A refusal stops all before anything is downloaded. A failure stops only its own build."""
     require_no_refusals(planned)
-    missing = [item.build for item in planned if item.status == "missing"]
+    missing = [item.build for item in planned if item.status == BuildStatus.MISSING]
     if len(missing) > 1:
         seconds = batch.estimated_cpu_seconds(missing, use_cache=settings.use_cache)
         say(f"Building {len(missing)} wheels, in an estimated {duration(seconds)} of CPU time.")
@@ -45,7 +46,7 @@ def print_outcomes_and_exit(outcomes: Sequence[BuildOutcome], *, as_json: bool) 
 
 def _build(item: Planned, store: Store, settings: pipeline.BuildSettings) -> BuildOutcome:
     label = item.build.label
-    if item.status != "missing":
+    if item.status != BuildStatus.MISSING:
         say(f"{label}: {item.status}. {item.reason}")
         return batch.not_built(item, store)
     with progress.display(label) as display:

@@ -70,6 +70,7 @@ def verify(
 
 def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: Path) -> list[Path]:
     from farm import planning
+    from farm.combos.status import BuildStatus
     from farm.store.copying import fetch_wheels
 
     planned = planning.plan(stack.recipes, selection, store)
@@ -78,6 +79,6 @@ def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: 
         raise BadInput(
             f"Choose one combination of {stack.name}, such as {planned[0].build.combination.options}."
         )
-    if missing := [item.build.filename for item in planned if item.status == "missing"]:
+    if missing := [item.build.filename for item in planned if item.status == BuildStatus.MISSING]:
         raise FarmError(f"{store.location} lacks {', '.join(missing)}. Build the stack first.")
     return [file for item in planned for file in fetch_wheels(store, item.build.filenames, folder)]

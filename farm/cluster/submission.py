@@ -10,6 +10,7 @@ from farm.catalog import Build
 from farm.cluster import queue
 from farm.cluster.messages import BuildOrder, for_gpu_checks
 from farm.cluster.orders import orders_for
+from farm.combos.status import BuildStatus
 from farm.planning import Planned, require_no_refusals
 from farm.store import Store, board
 from farm.store.record import now
@@ -49,11 +50,11 @@ async def submit(
         build = item.build
         rows[build.filename] = _row(build.filename, item.status, item.reason)
         is_managed = build.combination.has_managed_toolchain
-        if item.status == "missing" and is_managed:
+        if item.status == BuildStatus.MISSING and is_managed:
             missing.append(build)
-        elif item.status == "missing":
+        elif item.status == BuildStatus.MISSING:
             rows[build.filename] = _row(build.filename, SubmissionStatus.SKIPPED, _NEEDS_HOST)
-        elif item.status == "built" and is_managed:
+        elif item.status == BuildStatus.BUILT and is_managed:
             built.append(build)
 
     orders = orders_for(missing, store, heartbeat_timeout)

@@ -10,7 +10,7 @@ from farm.combos.combination import Combination
 from farm.combos.facts import TORCH_BUILDS
 from farm.combos.fit import mismatches
 from farm.combos.machine import Machine
-from farm.combos.requirements import required_torch as required_torch
+from farm.combos.requirements import required_torch
 from farm.combos.tag import Tag
 from farm.combos.versions import Minor, Runtime
 from farm.combos.wheel_info import WheelInfo

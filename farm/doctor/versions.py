@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from farm.combos import Machine, Minor
+from farm.combos import Machine
 from farm.combos.wheel_info import WheelInfo
 
 
@@ -56,14 +56,7 @@ def is_met(requirement: Requirement, machine: Machine) -> bool:
 def applicable(lines: Iterable[str], machine: Machine, extras: Iterable[str] = ()) -> list[Requirement]:
     """The requirements that apply on that machine, without their markers."""
     # packaging would otherwise judge the markers by the Python that runs wheelfarm.
-    environment = {
-        "python_version": str(Minor.of(machine.python)),
-        "python_full_version": machine.python,
-        "platform_machine": machine.machine,
-        "platform_system": "Linux",
-        "sys_platform": "linux",
-    }
-    environments = [environment | {"extra": extra} for extra in ("", *extras)]
+    environments = [machine.marker_environment | {"extra": extra} for extra in ("", *extras)]
     requirements = []
     for requirement in parse_requirements(lines):
         marker = requirement.marker

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from farm.binaries.elf import SharedLibrary
 from farm.catalog import Release
 from farm.combos import Combination, Minor, WheelName
-from farm.combos.channel import required_torch
+from farm.combos.requirements import required_torch
 from farm.errors import BadInput
 from farm.gate import contents
 

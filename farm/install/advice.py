@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.combos import Machine, Minor, join_archs
-from farm.combos.channel import required_torch
+from farm.combos.requirements import required_torch
 from farm.doctor import knowledge
 from farm.doctor.problem import Problem
 from farm.doctor.rules import StandardCommand

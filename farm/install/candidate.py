@@ -35,10 +35,6 @@ class Candidate(BaseModel):
         return WheelInfo.listed(self)
 
     @property
-    def claims(self) -> WheelInfo:
-        return self.info
-
-    @property
     def name(self) -> str:
         return self.info.name
 

@@ -1,6 +1,7 @@
 """The wheels of one package that fit a machine, best first; or what rules them out."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from farm.combos import Machine, join_archs
 from farm.combos.fit import Mismatch, mismatches, remoteness
@@ -8,20 +9,28 @@ from farm.combos.rank import rank
 from farm.doctor.versions import parse_version, within
 from farm.errors import Refused
 from farm.install.candidate import Candidate
-from farm.install.index import Index
 from farm.install.request import InstallRequest, Variants
 
 
 class NothingFits(Refused):
     def __init__(self, request: InstallRequest, reason: str) -> None:
         super().__init__(f"No wheel of {request.module or request.requirement} fits this machine.\n{reason}")
-        self.want = request
+        self.request = request
+
+
+class WheelSource(Protocol):
+    """An index, or a store."""
+
+    root: str
+    """Its address, for messages."""
+
+    def offers(self, name: str) -> list[Candidate]: ...
 
 
 @dataclass
 class WheelFinder:
     machine: Machine
-    index: Index | None
+    index: WheelSource | None
     variants: Variants = field(default_factory=Variants)
     built: list[Candidate] = field(default_factory=list)
     """The wheels that `install --build` has made in this run."""

@@ -104,7 +104,7 @@ class Index:
         """Parse now what is otherwise parsed while choosing, where an error could not name the index."""
         try:
             SpecifierSet(wheel.requires_python or "").contains("3.12")
-            _ = wheel.claims
+            _ = wheel.info
         except ValueError as error:
             # Yanking is the only way for the index's operator to get such a wheel out of the way.
             if wheel.yanked:

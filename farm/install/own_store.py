@@ -1,19 +1,16 @@
 """The wheels in the user's own store, where `install --build` keeps what it compiles."""
 
-from typing import cast
-
 from farm.catalog import Build, Recipe
 from farm.combos import Machine
 from farm.errors import Refused
 from farm.install.candidate import Candidate
 from farm.install.finder import NothingFits, WheelFinder
-from farm.install.index import Index
 from farm.install.request import InstallRequest, Variants
 from farm.store import Entry, Store
 
 
 class _StoreListing:
-    """As much of an `Index` as the finder uses, so that a store's wheels are judged by the same rules."""
+    """A store as a `WheelSource`, so that its wheels are judged by the same rules as an index's."""
 
     def __init__(self, store: Store) -> None:
         self.root = store.location
@@ -28,7 +25,7 @@ def fitting_wheels(
     request: InstallRequest, machine: Machine, variants: Variants, store: Store
 ) -> list[Candidate]:
     """The stored wheels that make a compile needless. Empty if there is none."""
-    finder = WheelFinder(machine, cast("Index", _StoreListing(store)), variants)
+    finder = WheelFinder(machine, _StoreListing(store), variants)
     try:
         wheels = finder.fitting(request)
     except NothingFits:

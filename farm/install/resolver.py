@@ -249,8 +249,8 @@ def _notes_on_wheels(wheel_set: WheelSet, finder: WheelFinder) -> Iterator[str]:
     for wheel in wheels:
         if wheel.yanked:
             yield f"{wheel.filename} was withdrawn: {wheel.yanked}"
-        if wheel.evidence == "foreign" and wheel.claims.torch and not wheel.claims.archs:
+        if wheel.evidence == "foreign" and wheel.info.torch and not wheel.info.archs:
             yield f"The name of {wheel.filename} does not say which GPUs it has code for."
-    chosen_variants = {wheel.claims.trim for wheel in wheels}
+    chosen_variants = {wheel.info.trim for wheel in wheels}
     for variant in sorted(finder.variants.trims - chosen_variants):
         yield f"No wheel with the variant {variant} fits, so wheels with all kernels were chosen."

@@ -70,7 +70,7 @@ def plan(
         try:
             return choose(requests, finder, target.requires)
         except NothingFits as refusal:
-            request = refusal.want
+            request = refusal.request
             # The note names the wheel that requires this package, and `str` leaves notes out.
             message = "\n".join([str(refusal), *getattr(refusal, "__notes__", ())])
             if any(wheel.name == request.name for wheel in finder.built):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
-from farm.combos.channel import long_tag
+from farm.combos.wheel_info import WheelInfo
 from farm.store import journal, layout
 from farm.store.journal import Journal
 from farm.store.objects import Damaged, Objects
@@ -296,8 +296,7 @@ def _may_have_suffixed_archs(entry: Entry) -> bool:
     """Targets such as `sm90a` and `sm100f` exist from sm90 on."""
     if entry.evidence == "foreign":
         return False
-    tag = long_tag(entry.filename.split("-")[1], ())
-    return tag is not None and any(arch.family == "sm" and arch.number >= 90 for arch in tag.archs)
+    return any(arch.has_exact_target for arch in WheelInfo.named(entry.filename).archs)
 
 
 def _as_json(events: Iterable[Event]) -> list[dict[str, Any]]:

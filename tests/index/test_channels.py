@@ -1,8 +1,9 @@
 import pytest
 
 from farm.combos import Minor, Tag, WheelName
-from farm.combos.channel import Channel, channels_of, long_tag, required_torch
+from farm.combos.channel import Channel, channels_of, long_tag
 from farm.combos.data import DATA
+from farm.combos.requirements import required_torch
 from farm.errors import BadInput
 from index_server import pip_command
 

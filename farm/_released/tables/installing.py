@@ -15,6 +15,7 @@ MODULES = {
 }
 
 NAMES = {
+    "farm.combos.channel:required_torch": "farm.combos.requirements:required_torch",
     "farm.cli.installing:Builder": "farm.cli.installing:LocalBuilder",
     "farm.cli.installing:Session": "farm.cli.installing:InstallSession",
     "farm.client.advice:serves": "farm.doctor.torches:serves",
@@ -34,6 +35,11 @@ NAMES = {
     "index_server.choice:Choice": "index_server.choice:PickerChoice",
     "index_server.library:Library": "index_server.contents:IndexContents",
     "index_server.library:Wheel": "index_server.contents:ListedWheel",
+}
+
+MEMBERS = {
+    "farm.install.candidate:Candidate": {"claims": "info"},
+    "farm.install.finder:NothingFits": {"want": "request"},
 }
 
 PARAMETERS = {
