@@ -29,6 +29,9 @@ def set_summary(project, summary):
     (project / RECIPE).write_text("\n".join(edited))
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     # An address spells the space as %20.
