@@ -50,8 +50,6 @@ def _without_aliases(function):
 def incompatibility(released_text, target):
     """Why a call that a signature such as `(a, b=..., *, c)` took would go wrong today, or None."""
     released = inspect.signature(eval(f"lambda {released_text[1:-1]}: None")).parameters.values()
-    # A dataclass's private fields are parameters too, but were never offered.
-    released = [parameter for parameter in released if not parameter.name.startswith("_")]
     today, renamed = real_signature(target)
 
     def spelled(parameter):
