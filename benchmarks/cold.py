@@ -26,7 +26,7 @@ from farm.gate.finish import finish
 from farm.system import process
 from farm.system.folders import work_folder
 from farm.toolchain import managed
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 
 CORES = len(os.sched_getaffinity(0))
 

@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent
 
 
 def installed_from() -> Path | None:
-    """Nothing if wheelfarm came from an index, a wheel or a git address, or if the clone is gone."""
+    """None if wheelfarm came from an index, a wheel or a git address, or if the clone is gone."""
     # Only the metadata beside this package counts. Python's own search may start in the working folder.
     distribution = next(iter(metadata.distributions(name="wheelfarm", path=[str(PACKAGE.parent)])), None)
     if distribution is None:

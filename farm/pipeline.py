@@ -97,20 +97,22 @@ def build_wheel(build: Build, store: Store, settings: BuildSettings) -> Record:
     log = new_log(build.filename)
     try:
         record = make_wheel(build, store, settings, log)
-    except Refused:
-        log.unlink()
-        raise
-    except FarmError as error:
-        with log.open("a") as file:
-            print(error, file=file)
-        with suppress(Damaged):  # the build's own error matters more
+    except (FarmError, OSError) as error:
+        # A refusal before the compile is no failure, and has left nothing in the log.
+        if isinstance(error, Refused) and log.stat().st_size == 0:
+            log.unlink()
+            raise
+        # The disk may be full or the store damaged, and the build's own error matters more.
+        with suppress(Damaged, OSError):
+            with log.open("a") as file:
+                print(error, file=file)
             store.add_failure(build.filename, str(error), log)
         raise FarmError(f"{build.label} failed.\n{error}\nThe whole log is {log}") from error
     log.unlink()
     return record
 
 
-def compile_share(build: Build, files: Iterable[str], settings: BuildSettings, log: Path) -> CompileStats:
+def compile_shard(build: Build, files: Iterable[str], settings: BuildSettings, log: Path) -> CompileStats:
     """Put these files' objects into the cache. Given none, list all files and whether the cache has them."""
     toolchain = toolchain_for(build)
     _require_isolation(toolchain, settings)
@@ -186,7 +188,7 @@ def _provenance(build: Build, start: _Start, compiled: Compiled, settings: Build
         source=source.describe(build.release.source),
         source_digest=start.source_digest,
         recipe_digest=start.recipe_digest,
-        toolchain=compiled.toolchain,
+        toolchain=compiled.versions,
         sandbox=compiled.sandbox,
         effort=compiled.effort.model_copy(update={"wall_seconds": wall_seconds}),
     )

@@ -115,7 +115,7 @@ def standing(
     )
 
     revision = build.release.revision + 1
-    way_on = f"Files never change: set revision = {revision} in the release to publish a new one."
+    way_on = f"Published wheels are never replaced: set revision = {revision} in the release for a new one."
     if refusal:
         reason = refusal
     elif status is BuildStatus.MISSING:

@@ -58,7 +58,7 @@ def _reason(choice: PickerChoice, found: Standing) -> str | None:
             return f"{wheel.filename} is built, and will be listed once it has passed its checks on a GPU."
         return (
             f"{wheel.filename} was withdrawn: {wheel.yanked}\n"
-            "Files never change, so raise the release's revision before building it again."
+            "Published wheels are never replaced, so raise the release's revision before building it again."
         )
     if found.status is BuildStatus.FAILED and found.failure:
         return found.failure.reason

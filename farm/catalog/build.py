@@ -31,7 +31,7 @@ class Host:
     machine: Machine
     gcc: int
     python: Path | None = None
-    """Nothing for the active environment's."""
+    """None means the active environment's Python."""
 
     runtime: Runtime | None = None
     """That of its nvcc or hipcc."""
@@ -51,9 +51,9 @@ class Build:
     trim: tuple[int, ...] = ()
     """The only kernel sizes to compile. Empty for all."""
     host: Host | None = None
-    """Nothing for a managed toolchain."""
+    """Set only for `--toolchain host`."""
     container: str | None = None
-    """The image to build in; empty for PyTorch's own."""
+    """Set only for `--toolchain container`: the image, or an empty text for PyTorch's own."""
     stand_in: bool = False
     """Whether PyPI's build of torch may stand in for one from PyTorch's index."""
 
@@ -168,7 +168,8 @@ class Build:
             return "No combination works with this release."
         wanted, found = self.combination, other.combination
         changes = [found.option(axis) for axis in AXES if getattr(found, axis) != getattr(wanted, axis)]
-        if self.host and found.has_managed_toolchain:
+        # The managed toolchain runs only on x86-64.
+        if self.host and self.host.machine.machine == "x86_64" and found.has_managed_toolchain:
             changes.append("--toolchain managed")
         closest = f"{other.wheel.tag} for Python {found.python}"
         return f"The closest supported combination is {closest}: use {' '.join(changes)}."

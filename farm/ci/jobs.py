@@ -124,14 +124,14 @@ def compile_shard(job: CiJob, build: Build, settings: pipeline.BuildSettings) ->
     """Compile the job's share of the build's files into the shared cache, and give their names."""
     log = new_log(build.filename)
     try:
-        all_files = pipeline.compile_share(build, (), settings, log).cached
+        all_files = pipeline.compile_shard(build, (), settings, log).cached
         # Every runner must split the files alike, so neither the cache nor any machine's timings have a say.
         file_lists = shards.deal(costs.seconds_of(build, all_files, {}), job.shards)
         files = []
         if job.shard is not None and job.shard < len(file_lists):  # there may be fewer files than shards
             files = file_lists[job.shard]
         if files:
-            pipeline.compile_share(build, files, settings, log)
+            pipeline.compile_shard(build, files, settings, log)
     except FarmError as error:
         raise FarmError(f"{job.name} failed.\n{error}\nThe whole log is {log}") from error
     log.unlink()

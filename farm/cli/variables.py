@@ -90,9 +90,9 @@ def _interpreter(text: str) -> Path:
 
 def _version_of(interpreter: Path) -> "Minor":
     from farm.combos import Minor
-    from farm.system.probe import survey
+    from farm.system.probe import probe_on_disk
 
-    return Minor.of(survey(interpreter).machine.python)
+    return Minor.of(probe_on_disk(interpreter).machine.python)
 
 
 def _interpreter_for(versions: "Sequence[Minor]", text: str) -> Path | None:

@@ -67,7 +67,7 @@ def _perform(
         case TaskKind.SURVEY:
             return _survey(build, store, settings, log)
         case TaskKind.SHARD:
-            pipeline.compile_share(build, task.files, settings, log)
+            pipeline.compile_shard(build, task.files, settings, log)
             return []
         case TaskKind.BUILD:
             record = pipeline.make_wheel(build, store, settings, log)
@@ -79,7 +79,7 @@ def _perform(
 
 def _survey(build: Build, store: Store, settings: pipeline.BuildSettings, log: Path) -> TaskResult:
     """The files that the cache lacks, split into shards for the workers that are running."""
-    is_cached = pipeline.compile_share(build, (), settings, log).cached
+    is_cached = pipeline.compile_shard(build, (), settings, log).cached
     missing = [name for name in is_cached if not is_cached[name]]
     seconds = costs.seconds_of(build, missing, costs.history(build))
     slots = sum(worker.slots for worker in board.workers(store.objects))

@@ -41,7 +41,7 @@ class Mismatch:
 
 
 def mismatches(wheel: WheelInfo, machine: Machine, extras: Collection[str] = ()) -> list[Mismatch]:
-    """Everything that rules the wheel out, the gravest first; nothing if it fits.
+    """Everything that rules the wheel out, the gravest first. Empty if it fits.
 
     What either side leaves open rules out nothing. `extras` are those to be installed with the wheel.
     The driver is not looked at: a wheel has torch's CUDA, so `old_driver` speaks for all wheels.

@@ -140,7 +140,7 @@ class Machine(BaseModel):
 
     @property
     def runtime(self) -> Runtime | None:
-        """What torch was built with; nothing for a CPU build."""
+        """What torch was built with; None for a CPU build."""
         if self.torch_hip:
             return Runtime("rocm", Minor.of(self.torch_hip))
         return Runtime("cuda", Minor.of(self.torch_cuda)) if self.torch_cuda else None

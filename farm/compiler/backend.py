@@ -26,7 +26,7 @@ class _ScriptFailed(Exception):
 def run_backend(
     build: Build, workspace: Workspace, log: IO[bytes], ended: Callable[[process.Finished], None]
 ) -> Path | None:
-    """A copy of the wheel, in a folder that the script cannot write in. Nothing if the script failed."""
+    """A copy of the wheel, in a folder that the script cannot write in. None if the script failed."""
 
     def run(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
@@ -56,7 +56,7 @@ def run_backend(
     warnings.filterwarnings("ignore", category=BuildBackendWarning)
     try:
         project = workspace.source / build.release.source.subdir
-        builder = ProjectBuilder(project, str(workspace.toolchain.environment.python), run)
+        builder = ProjectBuilder(project, str(workspace.build_environment.environment.python), run)
         named = builder.build("wheel", workspace.root / "dist", settings)
     except (BuildException, BuildBackendException, TypeError) as error:  # TypeError: the name is no text
         if not isinstance(getattr(error, "exception", None), _ScriptFailed):

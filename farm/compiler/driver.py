@@ -54,7 +54,7 @@ def compile_wheel(
         wall_seconds=round(time.monotonic() - began, 1),
         peak_memory=stats.peak_memory,
     )
-    environment = workspace.toolchain
+    environment = workspace.build_environment
     return Compiled(
         wheel, effort, environment.describe(), parts_of(environment), workspace.sandbox.description
     )

@@ -107,7 +107,7 @@ class CompilerRunner:
         settings = [f"{name}={variables[name]}" for name in sorted(variables.keys() - _NOT_IN_THE_KEY)]
         words = [self._view.portable(word) for word in (*self.command(call), *settings)]
         source = self._view.state_of(str(self._workspace.root / call.source))
-        return digest([self._workspace.toolchain.compilers.versions, words, source])
+        return digest([self._workspace.build_environment.compilers.versions, words, source])
 
     def _address(self, call: CompileCommand, key: str) -> str:
         """In the store, each torch and Python has its own, so that a look-up has few entries to download."""

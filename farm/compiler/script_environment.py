@@ -15,11 +15,11 @@ _LINK = "g++ -shared -pthread -s"
 
 
 def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
-    toolchain, root = workspace.toolchain, workspace.root
-    python = toolchain.environment.variables
+    environment, root = workspace.build_environment, workspace.root
+    python = environment.environment.variables
     path = [root / "bin", python["PATH"]]
-    if toolchain.packages:
-        path.append(toolchain.packages / "bin")
+    if environment.packages:
+        path.append(environment.packages / "bin")
     # A later key wins. So a recipe can replace the optimisation flags, and not the compilers or the targets.
     return {
         **python,
@@ -64,8 +64,8 @@ def _recipe_variables(build: Build, workspace: Workspace) -> dict[str, str]:
     values = {
         "cuda_home": workspace.root / "cuda",
         "rocm_home": workspace.root / "cuda",
-        "packages": workspace.toolchain.packages or "",
-        "site": workspace.toolchain.environment.facts.site or "",
+        "packages": workspace.build_environment.packages or "",
+        "site": workspace.build_environment.environment.facts.site or "",
         "archs": _archs(build),
         "jobs": _ALL_FILES,
     }

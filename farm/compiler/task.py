@@ -11,7 +11,7 @@ from farm.compiler.driver import compile_wheel
 from farm.compiler.scheduler import slots
 from farm.compiler.workspace import Workspace
 from farm.system.sandbox import Sandbox
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.compilation import Compiled, OnProgress, SharedState
 
 

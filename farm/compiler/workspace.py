@@ -20,7 +20,7 @@ from pathlib import Path
 from farm.compiler.arguments import CompilerOption
 from farm.system import boundary, process
 from farm.system.sandbox import NONE, Sandbox
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 
 _PACKAGE = Path(__file__).parent
 HEADERS = _PACKAGE / "headers"
@@ -38,7 +38,7 @@ _COMPILER_LIBRARIES = ("libstdc++", "libgcc", "libgomp")
 @dataclass(frozen=True)
 class Workspace:
     root: Path
-    toolchain: BuildEnvironment
+    build_environment: BuildEnvironment
     confinement: Sandbox = NONE
     """The machine's sandbox, before this build's folders are added to it."""
 
@@ -46,7 +46,7 @@ class Workspace:
     def sandbox(self) -> Sandbox:
         """It shows this folder, the toolchain, and what the wrapper needs of wheelfarm."""
         for_wrapper = [_PACKAGE, Path(sys.base_prefix), process.own_program("ninja")]
-        return self.confinement.showing([self.root, *self.toolchain.folders, *for_wrapper])
+        return self.confinement.showing([self.root, *self.build_environment.folders, *for_wrapper])
 
     @property
     def source(self) -> Path:
@@ -59,11 +59,11 @@ class Workspace:
 
     @property
     def device_tool(self) -> str:
-        return "hipcc" if self.toolchain.compilers.is_rocm else "nvcc"
+        return "hipcc" if self.build_environment.compilers.is_rocm else "nvcc"
 
     @cached_property
     def _python_links(self) -> dict[str, Path]:
-        facts = self.toolchain.environment.facts
+        facts = self.build_environment.environment.facts
         site = {"site": facts.site} if facts.site else {}
         return {**site, "python": facts.include, "prefix": facts.base_prefix / "include"}
 
@@ -76,7 +76,7 @@ class Workspace:
         self._create_toolkit()
 
     def _create_links(self) -> None:
-        compilers = self.toolchain.compilers
+        compilers = self.build_environment.compilers
         links = {**self._python_links, "headers": HEADERS, "bin/ninja": process.own_program("ninja")}
         if compilers.gcc_root:
             links["gcc"] = compilers.gcc_root
@@ -96,14 +96,18 @@ class Workspace:
 
     def _create_toolkit(self) -> None:
         """Scripts expect CUDA, cuDNN and the like in one folder, laid out as NVIDIA's installer does."""
-        toolkit, home, packages = self.toolchain.compilers.cuda, self.root / "cuda", self.toolchain.packages
+        toolkit, home, packages = (
+            self.build_environment.compilers.cuda,
+            self.root / "cuda",
+            self.build_environment.packages,
+        )
         (home / "bin" / self.device_tool).symlink_to(self.root / "bin" / self.device_tool)
         added = [*packages.glob("targets/*"), packages] if packages else []
         libraries = toolkit / "lib64" if (toolkit / "lib64/libcudart.so").exists() else toolkit / "lib"
         _overlay(home / "include", toolkit / "include", [folder / "include" for folder in added])
         _overlay(home / "lib64", libraries, [folder / "lib" for folder in added])
         (home / "lib").symlink_to("lib64")
-        if self.toolchain.compilers.is_rocm:  # its parts lie beside these, and scripts ask hipconfig
+        if self.build_environment.compilers.is_rocm:  # its parts lie beside these, and scripts ask hipconfig
             for path in (*toolkit.iterdir(), toolkit / "bin" / "hipconfig"):
                 link = home / path.relative_to(toolkit)
                 if not link.exists():
@@ -115,8 +119,8 @@ class Workspace:
         if path.is_relative_to(self.root):
             return str(path.relative_to(self.root))
         links = dict(self._python_links)
-        if not self.toolchain.compilers.is_rocm:
-            links["cuda/include"] = self.toolchain.compilers.cuda / "include"
+        if not self.build_environment.compilers.is_rocm:
+            links["cuda/include"] = self.build_environment.compilers.cuda / "include"
         for name, target in links.items():
             # Under a system Python, the prefix's subfolders belong to other packages.
             if path == target or (name != "prefix" and path.is_relative_to(target)):
@@ -129,7 +133,7 @@ class Workspace:
 
     def program(self, tool: str) -> Path:
         """The real compiler behind a name of the wrapper."""
-        compilers = self.toolchain.compilers
+        compilers = self.build_environment.compilers
         return {"cc": compilers.cc, "cxx": compilers.cxx}.get(tool, compilers.nvcc)
 
     def compiler(self, tool: str) -> list[str]:
@@ -137,7 +141,7 @@ class Workspace:
         if tool == "hipcc":
             return [str(self.program(tool))]
         gcc, gcc_flags = self.program("cc" if tool == "cc" else "cxx"), []
-        if gcc_root := self.toolchain.compilers.gcc_root:
+        if gcc_root := self.build_environment.compilers.gcc_root:
             # Run through the link, and told not to resolve it, gcc names its headers by relative paths.
             gcc = "gcc" / gcc.relative_to(gcc_root)
             gcc_flags = ["-no-canonical-prefixes", "-fno-canonical-system-headers"]
@@ -156,7 +160,7 @@ class Workspace:
 
     def cuda_includes(self) -> list[CompilerOption]:
         """nvcc adds these itself, but by their absolute paths."""
-        if self.toolchain.compilers.is_rocm:
+        if self.build_environment.compilers.is_rocm:
             return []
         options = [CompilerOption("-I", "cuda/include"), CompilerOption("-isystem", "cuda/include/cccl")]
         return [option for option in options if (self.root / str(option.value)).exists()]
@@ -172,7 +176,7 @@ class Workspace:
         return [CompilerOption("-isystem", self.relative(folder)) for folder in sorted(folders)]
 
     def compiler_environment(self) -> dict[str, str]:
-        compilers = self.toolchain.compilers
+        compilers = self.build_environment.compilers
         env = process.clean_environment(compilers.cxx.parent, compilers.nvcc.parent, keep=compilers.inherited)
         return env | compilers.variables | _FIXED_TIME | {"TMPDIR": str(self.root / "tmp")}
 

@@ -11,7 +11,7 @@ from farm.doctor.binary_checks import binary_problems, torch_symbols
 from farm.doctor.extensions import Extension, find_extensions
 from farm.doctor.facts import with_gpus
 from farm.doctor.problem import Problem, distinct
-from farm.system.probe import Distribution, Interpreter, examine, survey
+from farm.system.probe import Distribution, Interpreter, examine, probe_on_disk
 
 
 @dataclass
@@ -44,7 +44,7 @@ def examine_python(
     `only` narrows this to some distributions, each with modules that must import. `install` uses it
     to check what it has just installed.
     """
-    on_disk = survey(python, _modules_to_look_for())
+    on_disk = probe_on_disk(python, _modules_to_look_for())
     installed = on_disk.distributions
     if only is not None:
         installed = {name: distribution for name, distribution in installed.items() if name in only}

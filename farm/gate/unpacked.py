@@ -79,7 +79,7 @@ class UnpackedWheel:
 
     @property
     def combination(self) -> Combination | None:
-        """Nothing if neither its tag nor its requirements name a torch."""
+        """None if neither its tag nor its requirements name a torch."""
         tag = self.name.tag
         torch = tag.torch or self.required_torch
         return Combination(tag.runtime, torch, self.name.python, tag.archs) if torch else None

@@ -94,7 +94,7 @@ def probe(
     return found
 
 
-def survey(python: Path, modules: Sequence[str] = ()) -> Interpreter:
+def probe_on_disk(python: Path, modules: Sequence[str] = ()) -> Interpreter:
     """What can be told without importing anything, with each package's binaries. It is quick."""
     return _ask(python, {"find": list(modules), "deep": False}, None, _TIME_LIMIT)
 

@@ -1,1 +1,5 @@
-"""A compiler, a Python and a torch for a build: brought by wheelfarm, or the machine's own."""
+"""The compilers, Python and torch of a build.
+
+`kinds/` has one class for each value of `--toolchain`, and the pipeline uses only those. The modules here
+do the work for those classes: `managed.py` downloads, and `host.py` finds and checks the machine's own.
+"""

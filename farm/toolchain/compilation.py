@@ -10,7 +10,7 @@ from typing import Protocol
 
 from farm.store.proof import Effort
 from farm.system.sandbox import Sandbox
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.parts import Part
 
 
@@ -33,8 +33,8 @@ class Compiled:
     wheel: Path
     """As upstream's script made it, not yet tagged."""
     effort: Effort
-    toolchain: dict[str, str]
-    """The versions of the compilers, Python and torch, for the wheel's record."""
+    versions: dict[str, str]
+    """Those of the compilers, Python and torch, for the wheel's record."""
     parts: list[Part]
     sandbox: str = "none"
     """What confined upstream's script, or why nothing did."""

@@ -67,7 +67,7 @@ def torch_environment(
 
 
 def _index_of(torch: TorchBuild) -> str | None:
-    """Nothing for the build that the default index has."""
+    """None for the build that the default index has."""
     mirror = os.environ.get("WHEELFARM_TORCH_INDEX", "").rstrip("/")
     return f"{mirror}/{torch.runtime}" if mirror and torch.index else torch.index
 

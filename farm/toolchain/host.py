@@ -13,7 +13,7 @@ from farm.errors import Refused
 from farm.system import process
 from farm.system.probe import active_python, probe
 from farm.toolchain import host_compilers
-from farm.toolchain.base import BuildEnvironment, Compilers
+from farm.toolchain.build_environment import BuildEnvironment, Compilers
 from farm.toolchain.environments import PythonEnvironment
 from farm.toolchain.host_compilers import INSTEAD
 

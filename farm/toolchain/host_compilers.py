@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.errors import Refused
-from farm.toolchain.base import Compilers
+from farm.toolchain.build_environment import Compilers
 
 INSTEAD = "or leave --toolchain host out"
 

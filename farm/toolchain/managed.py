@@ -9,7 +9,7 @@ from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
 from farm.fetch import conda
 from farm.toolchain import old_cuda
-from farm.toolchain.base import BuildEnvironment, Compilers
+from farm.toolchain.build_environment import BuildEnvironment, Compilers
 from farm.toolchain.environments import PythonEnvironment, torch_environment
 
 # Older torch imports pkg_resources, which later setuptools lacks.

@@ -1,5 +1,6 @@
 """What must not be offered: code that a GPU cannot run, and a wheel that was yanked."""
 
+import errno
 import json
 
 import httpx
@@ -7,11 +8,14 @@ import pytest
 from packaging.version import Version
 
 import index_server
+from farm import batch, pipeline
+from farm.catalog import Selection, load_recipe
 from farm.combos import Arch
 from farm.combos.wheel_info import WheelInfo
+from farm.planning import plan
 from farm.store import open_store
 from tests.client.helpers import H100
-from tests.support import build, copy_plain, edit, wheelfarm, wheelfarm_json
+from tests.support import PLAIN, build, copy_plain, edit, wheelfarm, wheelfarm_json
 
 
 @pytest.mark.parametrize(("target", "runs_on_sm103"), [("100a", False), ("100f", True)])
@@ -35,6 +39,18 @@ def test_code_for_one_exact_gpu_is_offered_to_no_other(tmp_path, target, runs_on
             assert fits or "is for sm100a, but" in chosen.stderr
             mirror = ["store", "mirror", tmp_path / gpu, "--store", store, "--channel", channel]
             wheelfarm(*mirror, status=0 if fits else 2)
+
+
+def test_an_error_of_the_system_fails_one_build_and_is_recorded(tmp_path, monkeypatch):
+    def on_a_full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pipeline, "make_wheel", on_a_full_disk)
+    store = open_store(str(tmp_path / "store"))
+    (item,) = plan([load_recipe(PLAIN)], Selection(), store)
+    outcome = batch.build_one(item, store, pipeline.BuildSettings())
+    assert (outcome.status, "No space left" in outcome.reason) == ("failed", True)
+    assert [event.kind for event in store.ledger().events()] == ["failure"]
 
 
 def test_a_foreign_name_keeps_the_suffix():

@@ -6,7 +6,7 @@ from pathlib import Path
 from farm.catalog import Build
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.task import CompileWheel
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.compilation import Compiled, OnProgress
 from farm.toolchain.kinds import choice
 from farm.toolchain.kinds.container import ContainerToolchain

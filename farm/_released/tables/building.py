@@ -1,6 +1,7 @@
 """The pipeline, the gate, the compiler, toolchains, downloads and processes."""
 
 MODULES = {
+    "farm.toolchain.base": "farm.toolchain.build_environment",
     "farm.compiler.failure": "farm.system.logs",
     "farm.compiler.capacity": "farm.compiler.scheduler.capacity",
     "farm.compiler.contained": "farm.toolchain.kinds.inside_container",
@@ -27,6 +28,8 @@ MODULES = {
 }
 
 NAMES = {
+    "farm.pipeline:compile_share": "farm.pipeline:compile_shard",
+    "farm.toolchain.probe:survey": "farm.system.probe:probe_on_disk",
     "farm.compiler.container:compile_wheel": "farm._released.adapters.toolchains:compile_in_container",
     "farm.toolchain.provision:toolchain_for": "farm._released.adapters.toolchains:toolchain_for",
     "farm.compiler.arguments:Option": "farm.compiler.arguments:CompilerOption",
@@ -61,7 +64,7 @@ NAMES = {
     "farm.gate.subject:Subject": "farm.gate.unpacked:UnpackedWheel",
     "farm.gate.verify:Verdict": "farm.gate.verify:GateResult",
     "farm.pipeline:Settings": "farm.pipeline:BuildSettings",
-    "farm.toolchain.base:Toolchain": "farm.toolchain.base:BuildEnvironment",
+    "farm.toolchain.base:Toolchain": "farm.toolchain.build_environment:BuildEnvironment",
     "farm.toolchain.environments:Environment": "farm.toolchain.environments:PythonEnvironment",
     "farm.toolchain.probe:Failure": "farm.system.probe:ImportFailure",
     "farm.toolchain.provision:Venue": "farm.toolchain.provision:VerifyEnvironment",
@@ -70,6 +73,8 @@ NAMES = {
 }
 
 MEMBERS = {
+    "farm.compiler.workspace:Workspace": {"toolchain": "build_environment"},
+    "farm.toolchain.compilation:Compiled": {"toolchain": "versions"},
     "farm.toolchain.provision:VerifyEnvironment": {
         "of": "farm._released.adapters.toolchains:verify_environment_of"
     },

@@ -42,7 +42,7 @@ class CacheEntry:
 
 
 def unpack_if(packed: Path | BinaryIO, applies: Callable[[Inputs], bool]) -> CacheEntry | None:
-    """Nothing if the entry does not apply, or is damaged."""
+    """None if the entry does not apply, or is damaged."""
     try:
         with ZipFile(packed) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:

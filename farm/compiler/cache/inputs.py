@@ -171,12 +171,12 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
 
 def _relocated_folders(workspace: Workspace) -> dict[str, Path]:
     """The folders that wheelfarm placed, and that another machine has elsewhere."""
-    toolchain, facts = workspace.toolchain, workspace.toolchain.environment.facts
+    environment, facts = workspace.build_environment, workspace.build_environment.environment.facts
     prefixes = {
-        "gcc": toolchain.compilers.cxx.parents[1],
-        "nvcc": toolchain.compilers.nvcc.parents[1],
+        "gcc": environment.compilers.cxx.parents[1],
+        "nvcc": environment.compilers.nvcc.parents[1],
         "python": facts.base_prefix,
-        "packages": toolchain.packages,
+        "packages": environment.packages,
     }
     managed = {name: path for name, path in prefixes.items() if path and path.is_relative_to(cache_root())}
     site = {"site": facts.site} if facts.site else {}

@@ -29,7 +29,7 @@ def cgroups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int] | None:
-    """Nothing if a file is missing or says that there is no limit."""
+    """None if a file is missing or says that there is no limit."""
     with suppress(OSError, ValueError):
         numbers = [int(word) for file in files for word in file.read_text().split()]
         return numbers if min(numbers) >= 0 else None

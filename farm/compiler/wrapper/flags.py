@@ -105,7 +105,9 @@ class FlagRules:
         if not any(map(_is_file, asked)):  # a question, such as --version
             return list(arguments)
         # A link through nvcc makes device code too, so it needs the same targets and host compiler.
-        host_compiler = ["-ccbin", str(self.workspace.toolchain.compilers.cxx)] if tool == "nvcc" else []
+        host_compiler = (
+            ["-ccbin", str(self.workspace.build_environment.compilers.cxx)] if tool == "nvcc" else []
+        )
         return [*host_compiler, *unparse(enforced)]
 
     def _enforced(self, tool: str, asked: list[CompilerOption]) -> Iterator[CompilerOption]:
@@ -170,7 +172,7 @@ class FlagRules:
         for option in reversed(options):
             if option.name == "-D" and str(option.value).startswith("_GLIBCXX_USE_CXX11_ABI="):
                 return option
-        has_cxx11_abi = bool(self.workspace.toolchain.environment.facts.machine.cxx11_abi)
+        has_cxx11_abi = bool(self.workspace.build_environment.environment.facts.machine.cxx11_abi)
         return CompilerOption("-D", f"_GLIBCXX_USE_CXX11_ABI={int(has_cxx11_abi)}")
 
     def _bound_to_torch(self, options: list[CompilerOption], name: str, tool: str) -> list[CompilerOption]:
@@ -198,7 +200,7 @@ def _is_file(option: CompilerOption) -> bool:
 
 
 def _the_file_to_compile(options: list[CompilerOption]) -> CompilerOption | None:
-    """Nothing unless the call turns exactly one source file into an object."""
+    """None unless the call turns exactly one source file into an object."""
     names = {option.name for option in options}
     if not names & {"-c", "-dc"} or names & _NO_OBJECT:
         return None

@@ -29,7 +29,7 @@ from farm.system import boundary, process
 from farm.system.folders import cache_root
 from farm.system.logs import first_error, read_log
 from farm.toolchain import managed
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.compilation import Compiled, CompileTask, OnProgress, Progress
 from farm.toolchain.environments import plain_environment
 from farm.toolchain.kinds import inside_container
@@ -96,8 +96,8 @@ class ContainerToolchain(Toolchain):
 
         compiled, wheel = _reported_result(build_dir), build_dir.parent / "upstream.whl"
         boundary.copy_file(next((outside / "out").glob("*.whl")), outside / "out", wheel)
-        versions = compiled.toolchain | {"image": self.build.image or "", "engine": self.engine}
-        return replace(compiled, wheel=wheel, toolchain=versions, sandbox="container")
+        versions = compiled.versions | {"image": self.build.image or "", "engine": self.engine}
+        return replace(compiled, wheel=wheel, versions=versions, sandbox="container")
 
     def _provide(self) -> BuildEnvironment:
         raise Refused(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farm.catalog import Build
 from farm.toolchain import host
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.kinds.interface import Toolchain
 from farm.toolchain.provision import VerifyEnvironment, packages_for
 
@@ -26,11 +26,12 @@ class HostToolchain(Toolchain):
         found = host.toolchain(self._python, combination.runtime.kind, release.links_torch)
         host.require_compiler(found.compilers, combination.runtime)
         # Nothing is installed into the user's environment, so it must already hold what the build needs.
-        requirements = ["setuptools", *release.build_requires]
+        # The gate imports the wheel there too, and would refuse only after the compile.
+        requirements = ["setuptools", *release.build_requires, *release.requires]
         host.require(found.environment, combination, requirements, release.links_torch)
         return replace(found, packages=packages_for(release, combination))
 
     @property
     def _python(self) -> Path | None:
-        """Nothing stands for the active environment's."""
+        """None means the active environment's Python."""
         return self.build.host.python if self.build.host else None

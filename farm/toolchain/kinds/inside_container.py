@@ -19,7 +19,7 @@ from farm.errors import FarmError
 from farm.system import sandbox
 from farm.system.folders import locked
 from farm.toolchain import host, host_compilers
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.compilation import Compiled, CompileTask, Progress
 
 

@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import ClassVar
 
 from farm.catalog import Build
+from farm.errors import Refused
 from farm.fetch import tools
 from farm.fetch.bubblewrap import find_sandbox
 from farm.system.sandbox import Sandbox
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.compilation import Compiled, CompileTask, OnProgress
 from farm.toolchain.provision import VerifyEnvironment
 
 
 class Toolchain(ABC):
-    """The compilers, Python and torch of one build. The pipeline calls the methods in the order given here.
+    """The compilers, Python and torch of one build.
+
+    The pipeline calls `check`, `prepare`, `compile` and `verify_environment`, in that order.
 
     A new kind is one module in this package, with a subclass that `choice.KINDS` lists.
     It must define `serves` and `_provide`. The other methods suit any compiler that runs on this machine.
@@ -33,14 +36,19 @@ class Toolchain(ABC):
         """Whether the build asks for this kind."""
 
     def check(self, *, untrusted: bool, shares_cache: bool) -> None:  # noqa: B027
-        """Raise `Refused` for a build that this kind cannot do. Nothing has been downloaded yet."""
+        """Raise `Refused` for a build that this kind cannot do. It is asked before the long downloads."""
 
     def sandbox(self, *, required: bool = False) -> Sandbox:
         return find_sandbox(on_host=self.uses_host_programs, required=required)
 
     def prepare(self) -> None:
         """Download all that the compile and the gate will need."""
-        _ = self.build_environment
+        target = self.build_environment.compilers.versions["target"]
+        # The gate would refuse such a wheel too, but only after the whole compile.
+        if not target.startswith(self.build.wheel.machine):
+            raise Refused(
+                f"The compilers make code for {target}, but the wheel would be {self.build.filename}."
+            )
         self._prepare_gate()
 
     @cached_property

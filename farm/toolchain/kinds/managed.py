@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from farm.catalog import Build
 from farm.toolchain import managed
-from farm.toolchain.base import BuildEnvironment
+from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.kinds.interface import Toolchain
 from farm.toolchain.provision import packages_for
 
