@@ -73,7 +73,7 @@ _Reader = Callable[[memoryview, int], tuple[set[Code], int]]
 
 
 def device_code(library: SharedLibrary) -> set[Code]:
-    """None for a library without kernels, and for one whose targets cannot all be told.
+    """Empty for a library without kernels, and for one whose targets cannot all be told.
 
     Use `strict_device_code` where those two must be told apart.
     """
