@@ -16,6 +16,12 @@ from tests.support import alive, eventually
 SHORT_TIMEOUT = "--heartbeat-timeout=10"
 
 
+def program_of(worker):
+    """A worker's `pid` is that of its supervisor."""
+    (program,) = psutil.Process(worker.pid).children()
+    return program
+
+
 def test_a_worker_killed_while_it_compiles(rig, recipe, blocker):
     doomed = rig.worker("doomed")
     (row,) = rig.submit(recipe, SHORT_TIMEOUT)
@@ -61,7 +67,7 @@ def test_temporal_restarts(rig, recipe, blocker):
     blocker.wait_for_compiler()
     rig.farm.temporal.stop(signal.SIGKILL)
     blocker.release()
-    eventually(lambda: not psutil.Process(worker.pid).children())  # it ends with nobody to tell
+    eventually(lambda: not program_of(worker).children())  # it ends with nobody to tell
     rig.farm.temporal.start()
     rig.published(row["filename"])
 
@@ -87,7 +93,7 @@ def test_a_workers_disk_fills_up(rig, recipe, blocker):
     cramped = rig.worker("cramped", under=[*small_disk, "--die-with-parent"])
     (row,) = rig.submit(recipe)
     blocker.wait_for_compiler()
-    filler = f"/proc/{psutil.Process(cramped.pid).children()[-1].pid}/root{work}/filler"
+    filler = f"/proc/{program_of(cramped).children()[-1].pid}/root{work}/filler"
     with pytest.raises(OSError, match="No space left"):
         Path(filler).write_bytes(bytes(32 << 20))
     blocker.release()
