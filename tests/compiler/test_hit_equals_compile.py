@@ -117,6 +117,16 @@ def test_a_header_that_appears_where_the_compiler_looked_is_a_miss(toolchain, ap
     assert (result, b"the new one" in new) == ("miss", True)
 
 
+def test_without_a_sandbox_a_build_in_another_folder_hits_too(toolchain, objects, monkeypatch):
+    monkeypatch.setenv("WHEELFARM_SANDBOX", "off")
+    results = []
+    for _ in range(2):
+        with bench(toolchain) as b:
+            lay_out(b)
+            results.append(made(b)[0])
+    assert results == ["miss", "hit"]
+
+
 def test_a_file_that_the_assembler_includes_counts(toolchain):
     with bench(toolchain) as b:
         (b.source / "main.c").write_text('__asm__(".incbin \\"src/blob\\"");\n')

@@ -65,7 +65,8 @@ class CompilerView:
         """The inputs of a compile that has just ended. `scratch` is the folder in which it wrote."""
         inputs: Inputs = {}
         for path, was_there in looked_at.items():
-            is_own = f"{path}/".startswith(f"{scratch}/")
+            # Without a sandbox, the folders above the scratch folder also have a new name each time.
+            is_own = f"{path}/".startswith(f"{scratch}/") or scratch.startswith(f"{path}/")
             if is_own or path in self._above or _OF_THE_SYSTEM.fullmatch(path.rstrip("/")):
                 continue
             if path.startswith(("/proc/", "/dev/")):  # to us, /proc/self/cwd/x.h is another file
