@@ -50,6 +50,8 @@ def _without_aliases(function):
 def incompatibility(released_text, target):
     """Why a call that a signature such as `(a, b=..., *, c)` took would go wrong today, or None."""
     released = inspect.signature(eval(f"lambda {released_text[1:-1]}: None")).parameters.values()
+    # A dataclass's private fields are parameters too. One with a default never had to be given.
+    released = [p for p in released if not p.name.startswith("_") or p.default is Parameter.empty]
     today, renamed = real_signature(target)
 
     def spelled(parameter):
