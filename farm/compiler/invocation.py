@@ -67,7 +67,8 @@ class CompilerRunner:
         with boundary.scratch_folder(self._workspace.root.parent) as folder:
             # By the clock of the file system, which also dates the headers.
             began_ns = folder.stat().st_ctime_ns
-            key, command = self._key(call) if objects else "", self.command(call)
+            command = self.command(call)
+            key = self._key(call) if objects else ""
             tracer = trace.tracer(objects.strace, folder / "trace") if objects else ()
             finished = self._run(command, call, folder, tracer, started)
             if finished.status != 0:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from farm.errors import BadInput, FarmError, Refused
 from farm.hashing import digest
+from farm.system.boundary import real_path
 
 if TYPE_CHECKING:
     from securesystemslib.signer import Key, Signer
@@ -31,12 +32,12 @@ class NotSigned(FarmError):
 def key_file() -> Path | None:
     """The publisher's private key. It is named in the environment, so that every sandbox knows to hide it."""
     named = os.environ.get(KEY_VARIABLE, "").strip()
-    return Path(os.path.realpath(Path(named).expanduser())) if named else None
+    return real_path(Path(named).expanduser()) if named else None
 
 
 def require_key_outside(folder: Path) -> None:
     """For a folder that is copied or shown to a build script."""
-    if (key := key_file()) and key.is_relative_to(os.path.realpath(folder)):
+    if (key := key_file()) and key.is_relative_to(real_path(folder)):
         raise Refused(f"The signing key is in {folder}, which a build script can read. Keep it elsewhere.")
 
 

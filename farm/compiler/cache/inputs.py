@@ -10,7 +10,7 @@ from pathlib import Path
 
 from farm.compiler.cache.trace import Uncacheable
 from farm.compiler.workspace import FIXED_ROOT, HEADERS, Workspace
-from farm.hashing import digest
+from farm.hashing import digest, file_digest
 from farm.system import boundary
 from farm.system.folders import cache_root
 
@@ -33,6 +33,7 @@ _OF_THE_SYSTEM = re.compile(
 )
 # A file's times tick only now and then. Until this long after a change, a second one might not show in them.
 _SETTLED_NANOSECONDS = 2 * 10**9
+# A larger file is hashed as it is, since searching it needs all of it in memory.
 _MAX_SEARCHED_BYTES = 512 * 1024**2
 
 
@@ -74,13 +75,13 @@ class CompilerView:
             name = self._name_of(path)
             inputs[name] = state = self.state_of(name)
             # The state is taken after the compile, and the build script has been running all the while.
-            if was_there == (state == ABSENT) or state == _SPECIAL or self._changed(name, state, began_ns):
+            is_there = state != ABSENT
+            if is_there != was_there or state == _SPECIAL or self._changed(name, state, began_ns):
                 raise Uncacheable(f"{path} is no regular file, or changed during the compile")
         # A script runs beside its compilers, and can swap a header there and back in ways that no time shows.
         # So what was compiled from files that it has touched at all serves no other package.
-        if any(
-            self._script_touched(name) for name, state in inputs.items() if state not in (ABSENT, _FOLDER)
-        ):
+        files = [name for name, state in inputs.items() if state not in (ABSENT, _FOLDER)]
+        if any(map(self._script_touched, files)):
             inputs[_ONLY_FOR_RECIPE] = self._recipe
         return inputs
 
@@ -91,7 +92,11 @@ class CompilerView:
         try:
             # This runs for thousands of paths for each object, and most are absent or known by now.
             status = os.stat(path)  # noqa: PTH116
-            return (not name.endswith("/") and self._known.get(_signature(status))) or self._examine(path)
+            known = self._known.get(_signature(status))
+            is_listing = name.endswith("/")  # of a folder, what is known is only that it is one
+            if known and not is_listing:
+                return known
+            return self._examine(path)
         except (OSError, ValueError):
             return ABSENT
 
@@ -112,8 +117,7 @@ class CompilerView:
 
     def _hash(self, real: Path, pinned: Path, status: os.stat_result) -> str:
         if status.st_size > _MAX_SEARCHED_BYTES:
-            with pinned.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            return file_digest(pinned)
         content = pinned.read_bytes()
         if str(real).startswith(f"{self._root}/"):
             if b"__TIMESTAMP__" in content:  # the macro stands for the time of its file
