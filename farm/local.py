@@ -8,37 +8,23 @@ from farm.catalog import Build, Host, Recipe, Selection, catalogue, expand
 from farm.combos import Combination, Machine, Minor
 from farm.combos.combination import AXES, completed
 from farm.combos.machine import DEFAULT_PROCESSOR
-from farm.combos.versions import free_threaded_obstacle
 from farm.errors import Refused
 
 
 def needs_own_toolchain(machine: Machine) -> bool:
-    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc.
-
-    Raises `Refused` if neither that nor the machine's own toolchain can build for it.
-    """
-    python = _python_to_build_for(machine)
+    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
     if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
         return True
-    combination = Combination(machine.runtime, Minor.of(machine.torch), python, machine.archs)
+    combination = Combination(machine.runtime, Minor.of(machine.torch), machine.python_minor, machine.archs)
     torch_build = combination.torch_build
     if not (torch_build and combination.has_managed_toolchain):
         return True
     return machine.machine != DEFAULT_PROCESSOR or Minor.of(machine.glibc) < torch_build.glibc
 
 
-def _python_to_build_for(machine: Machine) -> Minor:
-    python = Minor.of(machine.python)
-    # A combination has only the version, so the wheel would be for the regular Python of that version.
-    if machine.free_threaded:
-        raise Refused(free_threaded_obstacle(python))
-    return python
-
-
 def on_host(selection: Selection, host: Host) -> Selection:
     """A host toolchain has one torch and Python, so those are the ones chosen."""
-    python = _python_to_build_for(host.machine)
-    selection = replace(selection, host=host, python=selection.python or (python,))
+    selection = replace(selection, host=host, python=selection.python or (host.machine.python_minor,))
     # Only a recipe that does not link torch may be compiled with another toolkit than torch's.
     if host.runtime and host.runtime != host.machine.runtime:
         return replace(selection, runtime=selection.runtime or (host.runtime,))
@@ -66,7 +52,7 @@ def _filled_from(machine: Machine, selection: Selection) -> Selection:
         _with_gpus_of(machine, selection),
         runtime=selection.runtime or (machine.runtime,),
         torch=selection.torch or (Minor.of(machine.torch),),
-        python=selection.python or (_python_to_build_for(machine),),
+        python=selection.python or (machine.python_minor,),
     )
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from farm.catalog import Build, Recipe, Selection, clashes, expand
 from farm.combos.status import BuildStatus, build_status
-from farm.combos.versions import free_threaded_obstacle
 from farm.combos.wheel_info import WheelInfo
 from farm.errors import Refused
 from farm.store import Entry, Event, Project, Record, Store
@@ -102,7 +101,7 @@ def standing(
     events: Sequence[Event] = (),
 ) -> Planned:
     """`yanked` is the reason for a yank. `entry` and `events` are what the ledger has of the wheel."""
-    refusal = _free_threaded_refusal(build) or build.refusal or clash
+    refusal = build.refusal or clash
     failures = [event.reason for event in events if event.kind == "failure"]
     wheel, changes = None, []
     # A file with the name of a refused build came from another build, so it does not count.
@@ -135,12 +134,6 @@ def standing(
     if status in _PLANNED_AS:
         return Planned(build, _PLANNED_AS[status], reason, status)
     return Planned(build, status, reason)
-
-
-def _free_threaded_refusal(build: Build) -> str | None:
-    if build.host and build.host.machine.free_threaded:
-        return free_threaded_obstacle(build.combination.python)
-    return None
 
 
 def _why_missing(build: Build) -> str:

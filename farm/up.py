@@ -22,9 +22,6 @@ def selection_for_this_machine(selection: Selection, on_message: Callable[[str],
     machine = probe(python).machine
     # A user who names a torch, a CUDA or a container does not mean the torch that is installed.
     is_for_installed_torch = not selection.torch and not selection.runtime and selection.container is None
-    # Nothing can be built for a free-threaded Python, so with another one named, its torch has no say.
-    if machine.free_threaded and selection.python:
-        is_for_installed_torch = False
     if is_for_installed_torch and machine.runtime and local.needs_own_toolchain(machine):
         on_message(
             f"No managed toolchain serves this torch, {machine.torch}, so this machine's toolchain is used."

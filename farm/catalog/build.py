@@ -81,8 +81,8 @@ class Build:
         torch_build = self.combination.torch_build
         # A managed toolchain builds for the same glibc as torch, so the wheel runs wherever its torch does.
         if torch_build and self.container is None:
-            return torch_build.glibc, "x86_64"
-        return _DEFAULT_GLIBC, "x86_64"
+            return torch_build.glibc, self.combination.platform
+        return _DEFAULT_GLIBC, self.combination.platform
 
     @property
     def _variant(self) -> str:

@@ -104,7 +104,7 @@ class Incompatible(Table):
         return self
 
     def applies(self, combination: Combination, gcc: int | None) -> bool:
-        versions = {"torch": combination.torch, "python": combination.python, "gcc": gcc}
+        versions = {"torch": combination.torch, "python": combination.python.regular, "gcc": gcc}
         versions[combination.runtime.kind] = combination.runtime.version
         for key in ("cuda", "rocm", "torch", "python", "gcc"):
             ruled_out = getattr(self, key)

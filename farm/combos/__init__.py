@@ -14,7 +14,7 @@ from farm.combos.combination import FALLBACK, Combination
 from farm.combos.facts import CUDAS, TORCH_BUILDS, Cuda, TorchBuild
 from farm.combos.machine import Machine
 from farm.combos.tag import Tag, WheelName
-from farm.combos.versions import Minor, Runtime, parse_python, parse_torch
+from farm.combos.versions import FreeThreadedPython, Minor, Runtime, parse_python, parse_torch
 
 __all__ = [
     "CUDAS",
@@ -25,6 +25,7 @@ __all__ = [
     "Archs",
     "Combination",
     "Cuda",
+    "FreeThreadedPython",
     "Machine",
     "Minor",
     "Runtime",

@@ -20,6 +20,8 @@ class Combination:
     torch: Minor
     python: Minor
     archs: Archs
+    platform: str = DEFAULT_PROCESSOR
+    """The processor, `x86_64` or `aarch64`."""
 
     @property
     def torch_build(self) -> TorchBuild | None:
@@ -29,10 +31,14 @@ class Combination:
     def has_managed_toolchain(self) -> bool:
         return self.torch_build is not None and CUDAS[self.runtime.version].is_managed
 
-    def as_machine(self, processor: str = DEFAULT_PROCESSOR) -> Machine:
-        """The machine that has exactly these versions and GPUs."""
+    def as_machine(self, processor: str | None = None) -> Machine:
+        """The machine that has exactly these versions and GPUs, and this processor unless one is given."""
         return Machine.described(
-            runtime=self.runtime, torch=self.torch, python=self.python, gpus=self.archs, processor=processor
+            runtime=self.runtime,
+            torch=self.torch,
+            python=self.python,
+            gpus=self.archs,
+            processor=self.platform if processor is None else processor,
         )
 
     def option(self, axis: str) -> str:
@@ -45,7 +51,8 @@ class Combination:
 
     @property
     def options(self) -> str:
-        return " ".join(map(self.option, AXES))
+        axes = AXES if self.platform == DEFAULT_PROCESSOR else (*AXES, "platform")
+        return " ".join(map(self.option, axes))
 
 
 FALLBACK = Combination(
@@ -144,7 +151,7 @@ def _published_like(wanted: Combination, fixed: Collection[str]) -> Iterator[Com
             continue
         for python in pythons:
             if "python" not in fixed or python == wanted.python:
-                yield Combination(runtime, torch, python, wanted.archs)
+                yield replace(wanted, runtime=runtime, torch=torch, python=python)
 
 
 def _archs_by_closeness(wanted: Arch) -> list[Arch]:

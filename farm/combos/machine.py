@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from farm.combos.arch import Arch, Archs, join_archs
 from farm.combos.facts import TORCH_BUILDS, builds_of
-from farm.combos.versions import Minor, Runtime, parse_python
+from farm.combos.versions import FreeThreadedPython, Minor, Runtime, parse_python
 from farm.errors import BadInput
 from farm.hashing import digest
 
@@ -114,7 +114,8 @@ class Machine(BaseModel):
         toolkits = {runtime.kind: str(runtime.version)} if runtime else {}
         # Without validation, which keeps a facts file from leaving anything open.
         return cls.model_construct(
-            python=str(python) if python else OPEN,
+            python=str(python.regular) if python else OPEN,
+            free_threaded=bool(python and python.free_threaded),
             machine=processor,
             glibc=OPEN,
             torch=f"{torch}+{runtime}" if torch and runtime else None,
@@ -137,6 +138,12 @@ class Machine(BaseModel):
             "platform_system": "Linux",
             "sys_platform": "linux",
         }
+
+    @property
+    def python_minor(self) -> Minor:
+        """Its Python as a combination names it: 3.12, or 3.14t."""
+        version = Minor.of(self.python)
+        return FreeThreadedPython(*version) if self.free_threaded else version
 
     @property
     def runtime(self) -> Runtime | None:

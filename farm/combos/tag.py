@@ -7,6 +7,7 @@ from packaging.utils import InvalidWheelFilename, NormalizedName, parse_wheel_fi
 from packaging.version import Version
 
 from farm.combos.arch import Archs, join_archs, parse_archs
+from farm.combos.machine import DEFAULT_PROCESSOR
 from farm.combos.versions import Minor, Runtime, parse_python
 from farm.errors import BadInput
 
@@ -57,7 +58,7 @@ class WheelName:
     tag: Tag
     python: Minor
     glibc: Minor
-    machine: str = "x86_64"
+    machine: str = DEFAULT_PROCESSOR
     revision: int = 0
 
     @classmethod
@@ -71,7 +72,7 @@ class WheelName:
         if not version.local:
             raise BadInput(f"{filename} has no tag in its version, such as +cu130sm90.torch2.11.")
         platforms = list(filter(None, (manylinux_of(tag.platform) for tag in tags)))
-        pythons = {tag.interpreter for tag in tags if tag.abi == tag.interpreter}
+        pythons = {tag.abi for tag in tags if tag.abi.removesuffix("t") == tag.interpreter}
         if not platforms or len(pythons) != 1:
             raise BadInput(f"{filename} is not a manylinux wheel for one version of CPython.")
         glibc, machine = min(platforms)
@@ -98,17 +99,23 @@ class WheelName:
         return f"cp{self.python.major}{self.python.minor}"
 
     @property
+    def abi(self) -> str:
+        """`cp314`, or `cp314t` for the free-threaded Python."""
+        return f"{self.interpreter}t" if self.python.free_threaded else self.interpreter
+
+    @property
     def platform(self) -> str:
         return f"manylinux_{self.glibc.major}_{self.glibc.minor}_{self.machine}"
 
     @property
     def compatibility(self) -> str:
-        return f"{self.interpreter}-{self.interpreter}-{self.platform}"
+        return f"{self.interpreter}-{self.abi}-{self.platform}"
 
     @property
     def label(self) -> str:
-        """How filters, logs and errors name a build."""
-        return f"{self.name} {self.version} {self.interpreter} {self.tag}"
+        """How filters, logs and errors name a build. The usual processor goes without saying."""
+        label = f"{self.name} {self.version} {self.abi} {self.tag}"
+        return label if self.machine == DEFAULT_PROCESSOR else f"{label} {self.machine}"
 
     def __str__(self) -> str:
         build = f"-{self.revision}" if self.revision else ""

@@ -22,6 +22,16 @@ class Minor(NamedTuple):
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
 
+    @property
+    def free_threaded(self) -> bool:
+        """Whether this is a Python without the GIL: see `FreeThreadedPython`."""
+        return False
+
+    @property
+    def regular(self) -> "Minor":
+        """The version alone, which for Python 3.14t is 3.14. Specifiers, markers and conda take this."""
+        return Minor(self.major, self.minor)
+
     def gap(self, other: "Minor") -> int:
         """For sorting by nearness. A major is further than any run of minors."""
         return abs((self.major - other.major) * 100 + self.minor - other.minor)
@@ -32,6 +42,33 @@ class Minor(NamedTuple):
         if found := re.match(_DOTTED, version.strip()):
             return cls(int(found[1]), int(found[2]))
         raise BadInput(f"{version!r} is not a version such as 2.11.")
+
+
+class FreeThreadedPython(Minor):
+    """A Python without the GIL, such as 3.14t. It loads other binaries than the regular one does.
+
+    As a tuple it is `(3, 14, "t")`. So it sorts between 3.14 and 3.15, and is unlike 3.14 in every
+    comparison, hash and digest.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, major: int, minor: int) -> "FreeThreadedPython":
+        return tuple.__new__(cls, (major, minor, "t"))
+
+    def __getnewargs__(self) -> tuple[int, int]:
+        """For `copy` and `pickle`, which would pass all three items to `__new__`."""
+        return self.major, self.minor
+
+    def __str__(self) -> str:
+        return f"{self.regular}t"
+
+    def __repr__(self) -> str:
+        return f"FreeThreadedPython({self.major}, {self.minor})"
+
+    @property
+    def free_threaded(self) -> bool:
+        return True
 
 
 def _normalize(text: str) -> str:
@@ -46,18 +83,11 @@ def _parse(text: str, patterns: list[str], what: str, example: str) -> Minor:
 
 
 def parse_python(text: str) -> Minor:
+    """Read `3.12` or `cp312`, and for a free-threaded Python `3.14t` or `cp314t`."""
     for spelling in _PYTHON_SPELLINGS:
         if found := re.fullmatch(spelling + "t", _normalize(text)):
-            raise Refused(free_threaded_obstacle(Minor(int(found[1]), int(found[2]))))
+            return FreeThreadedPython(int(found[1]), int(found[2]))
     return _parse(text, _PYTHON_SPELLINGS, "Python", '"3.12"')
-
-
-def free_threaded_obstacle(python: Minor) -> str:
-    interpreter = f"cp{python.major}{python.minor}"
-    return (
-        f"wheelfarm cannot build for the free-threaded Python {python}t: it needs {interpreter}t wheels, "
-        f"and cannot load the {interpreter} wheels that wheelfarm makes. Use a regular Python {python}."
-    )
 
 
 def parse_torch(text: str) -> Minor:

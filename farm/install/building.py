@@ -72,7 +72,7 @@ def build_for(request: InstallRequest, machine: Machine, variants: Variants, hos
         selection = Selection(
             runtime=(machine.runtime,),
             torch=(Minor.of(machine.torch),),
-            python=(Minor.of(machine.python),),
+            python=(machine.python_minor,),
             archs=(machine.archs,),
             trim=_trim_sizes(recipe, variants),
             host=host,

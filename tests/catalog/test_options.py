@@ -1,21 +1,21 @@
 """Versions and GPUs on the command line are read for all that they say, or refused with the way on."""
 
-import pytest
-from packaging.requirements import Requirement
+import copy
+from dataclasses import replace
 
-from farm import local, planning
-from farm.catalog import Host, Selection, find_recipe, load_recipe
+import pytest
+
+from farm import local
+from farm.catalog import Build, Host, Selection, find_recipe, load_recipe
 from farm.cli import choosing
 from farm.cli.options import Kind
-from farm.combos import Machine, Minor, Runtime, parse_archs
-from farm.errors import BadInput, Refused
-from farm.install import building
-from farm.install.request import InstallRequest, Variants
+from farm.combos import FALLBACK, Machine, Minor, Runtime, WheelName, parse_archs, parse_python
+from farm.errors import BadInput
+from farm.hashing import digest
 from tests.client.helpers import H100
 from tests.support import copy_tiny, edit
 
 FREE_THREADED = Machine(**H100 | {"python": "3.13.1", "free_threaded": True})
-CAUSE = r"free-threaded Python 3\.13t.*Use a regular Python 3\.13"
 
 
 def select(**options):
@@ -45,8 +45,6 @@ def test_torchs_own_version_gives_the_runtime_too(options, runtime, torch):
         ({"torch": "2.11.0+cu130,2.8.0+cu128"}, "once for each"),
         ({"torch": "2.11.0+cpu"}, "CPU build"),
         ({"torch": "2.11.0a0+eb65b36"}, "--toolchain host"),
-        ({"python": "3.13t"}, CAUSE),
-        ({"python": "cp313t"}, CAUSE),
     ],
 )
 def test_what_cannot_be_built_as_written_is_refused(options, told):
@@ -72,27 +70,28 @@ def test_a_recipe_with_a_suffix_still_loads(tmp_path):
     assert parse_archs("sm90") in load_recipe(folder).release[0].matrix[0].arch
 
 
-@pytest.mark.parametrize(
-    "choose",
-    [
-        lambda: local.for_machine(Selection(), FREE_THREADED),
-        lambda: local.on_host(Selection(), Host(FREE_THREADED, 13)),
-        lambda: building.choose(
-            InstallRequest(Requirement("rotary-emb")), None, FREE_THREADED, Variants(), None
-        ),
-        lambda: planning.require_no_refusals(
-            planning.plan(
-                [find_recipe("rotary-emb")],
-                Selection(python=(Minor(3, 13),), host=Host(FREE_THREADED, 13)),
-                None,
-            )
-        ),
-    ],
-    ids=["up", "--toolchain host", "install --build", "plan"],
-)
-def test_a_free_threaded_python_is_planned_no_regular_wheel(choose):
-    with pytest.raises(Refused, match=CAUSE):
-        choose()
+@pytest.mark.parametrize("written", ["3.14t", "cp314t", "Python 3.14T", "3.14.2t"])
+def test_a_free_threaded_python_is_another_python(written):
+    (python,) = select(python=written).python
+    regular = Minor(3, 14)
+    assert (str(python), python.free_threaded, python.regular) == ("3.14t", True, regular)
+    assert regular < python < Minor(3, 15)
+    assert digest(python) != digest(regular) == digest([3, 14])
+    assert repr(copy.deepcopy(python)) == "FreeThreadedPython(3, 14)"
+
+
+def test_a_wheels_name_has_the_processor_and_the_free_threaded_abi():
+    recipe = find_recipe("rotary-emb")
+    combination = replace(FALLBACK, python=parse_python("3.14t"), platform="aarch64")
+    build = Build(recipe, recipe.release[0], combination)
+    assert build.filename.endswith("-cp314-cp314t-manylinux_2_28_aarch64.whl")
+    assert WheelName.parse(build.filename) == build.wheel
+    assert build.label.endswith(" cp314t cu130sm90.torch2.11 aarch64")
+
+
+def test_a_free_threaded_python_is_planned_no_regular_wheel():
+    assert local.for_machine(Selection(), FREE_THREADED).python == (parse_python("3.13t"),)
+    assert local.on_host(Selection(), Host(FREE_THREADED, 13)).python == (parse_python("3.13t"),)
 
 
 def test_a_free_threaded_python_can_still_build_for_another():
