@@ -17,10 +17,11 @@ from farm.install import building, installer, own_store, report, requirements
 from farm.install.advice import Advisor
 from farm.install.candidate import Candidate
 from farm.install.finder import WheelFinder
-from farm.install.index import TOKEN_VARIABLE, Index
+from farm.install.index import Index
 from farm.install.request import InstallRequest, Variants, read_requests
 from farm.install.resolver import WheelSet
 from farm.install.steps import Target, plan, probe_target
+from farm.install.token import TOKEN_VARIABLE
 from farm.store import layout, open_store
 from farm.store.copying import fetch
 from farm.system.probe import find_python
@@ -188,7 +189,8 @@ def write_requirements(session: InstallSession, file: Path, *, as_json: bool) ->
     if not requirements.may_overwrite(file):
         raise BadInput(f"{file} was not written by wheelfarm, and is left as it is. Choose another name.")
     file.write_text(text, encoding="utf-8")
-    lines = [*session.lines(), f"Wrote {file}. Install it with: pip install --no-deps -r {file}"]
+    command = session.advisor.index.with_escaped_token(f"pip install --no-deps -r {file}")
+    lines = [*session.lines(), f"Wrote {file}. Install it with: {command}"]
     result("\n".join(lines), session.data(requirements=str(file)), as_json=as_json)
 
 

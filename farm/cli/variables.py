@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PYTHON = "WHEELFARM_PYTHON"
 """The Python to work for: one or more versions, an interpreter, or an environment's folder."""
 TOKEN = "WHEELFARM_TOKEN"
-"""The token of a private index: `serve` asks for it, and `install` and `doctor` give it."""
+"""The token of a private index: `serve` asks for it, and clients give it to the index in WHEELFARM_INDEX."""
 
 
 def is_from_variable(context: typer.Context, parameter: str) -> bool:

@@ -27,6 +27,14 @@ class IndexAddress:
     """Without the token, so that it can be printed."""
     credentials: tuple[str, str] | None = field(repr=False)
 
+    @property
+    def token(self) -> str | None:
+        """The password, or the user name where there is none, as in `https://TOKEN@host`."""
+        if not self.credentials:
+            return None
+        user, password = self.credentials
+        return password or user
+
     @classmethod
     def parse(cls, url: str) -> "IndexAddress":
         url = url.strip()

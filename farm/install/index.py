@@ -16,13 +16,19 @@ from farm.errors import FarmError
 from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit
 from farm.install.candidate import Candidate
 from farm.install.connection import IndexAddress, index_session
-from farm.install.token import send_token_when_asked
+from farm.install.token import (
+    INDEX_VARIABLE,
+    TOKEN_PLACEHOLDER,
+    TOKEN_VARIABLE,
+    exported_token_for,
+    send_token_when_asked,
+    shell_placeholder,
+)
 from farm.system import signing
 
 MAX_ANSWER_BYTES = MAX_PAGE_BYTES
 MAX_ANSWER_VALUES = 1_000_000
 MAX_WHEEL_BYTES = 8 * 1024**3
-TOKEN_VARIABLE = "WHEELFARM_TOKEN"
 _ANSWER_TIMEOUT = 8
 """Seconds of silence. An index answers from memory."""
 _DOWNLOAD_TIMEOUT = (8, 60)
@@ -61,7 +67,9 @@ class Index:
         address = IndexAddress.parse(url)
         self.root = address.root
         self._session = index_session(address)
-        send_token_when_asked(self._session, self.root, TOKEN_VARIABLE)
+        self._token = address.token or exported_token_for(self.root) or ""
+        if self._token:
+            send_token_when_asked(self._session, self.root, self._token)
         self._wheels_by_package: dict[str, list[Candidate]] = {}
 
     @property
@@ -72,15 +80,23 @@ class Index:
         """For a requirements file, where a variable stands for the token."""
         url = self.root + path
         if self.needs_token:
-            return url.replace("://", f"://token:${{{TOKEN_VARIABLE}}}@")
+            return url.replace("://", f"://token:{TOKEN_PLACEHOLDER}@")
         return url
 
     def shell_address(self, path: str = "") -> str:
         """The same for a shell command."""
         # Double quotes let the shell expand the variable, and not the brackets of an IPv6 address.
         if self.needs_token or "[" in self.root:
-            return f'"{self.address(path)}"'
+            address = self.address(path).replace(TOKEN_PLACEHOLDER, shell_placeholder(self._token))
+            return f'"{address}"'
         return self.address(path)
+
+    def with_escaped_token(self, command: str) -> str:
+        """For a shell command that reads `address` from a file, since pip puts the variable in unescaped."""
+        placeholder = shell_placeholder(self._token)
+        if self.needs_token and placeholder != TOKEN_PLACEHOLDER:
+            return f'{TOKEN_VARIABLE}="{placeholder}" {command}'
+        return command
 
     @cached_property
     def modules(self) -> dict[str, tuple[str, ...]]:
@@ -195,7 +211,8 @@ class Index:
         if self.needs_token:
             return FarmError(f"{answered} The token is wrong.")
         return FarmError(
-            f"{answered} Give its token, as in https://token:TOKEN@host, or in {TOKEN_VARIABLE}."
+            f"{answered} Give its token, as in https://token:TOKEN@host. Or set {TOKEN_VARIABLE} together "
+            f"with {INDEX_VARIABLE}={self.root}, since that token is sent to no other index."
         )
 
 

@@ -10,9 +10,9 @@ from farm.doctor.rules import StandardCommand
 from farm.errors import BadInput, FarmError
 from farm.install.advice import Advisor
 from farm.install.finder import WheelFinder
-from farm.install.index import TOKEN_VARIABLE
 from farm.install.request import read_requests
 from farm.install.resolver import choose
+from farm.install.token import TOKEN_PLACEHOLDER, TOKEN_VARIABLE
 
 # What the user must fill in before running a command. These are looked for in the command's text,
 # because a recipe's rules may write them too.
@@ -20,7 +20,7 @@ _NOTES_ON_BLANKS = {
     " PACKAGE ": "Replace PACKAGE with the package that failed. The log does not name it.",
     " SOURCE": "Replace SOURCE with the folder or address that the package was built from.",
     "--arch GPU": "Replace GPU with the GPU that the wheel is for, such as sm90 or H100.",
-    f"${{{TOKEN_VARIABLE}}}": f"Set {TOKEN_VARIABLE} to the index's token.",
+    TOKEN_PLACEHOLDER: f"Set {TOKEN_VARIABLE} to the index's token.",
 }
 
 

@@ -20,9 +20,10 @@ HEADING = "# Chosen by wheelfarm for"
 
 
 def requirements_file(wheel_set: WheelSet, machine: Machine, index: Index) -> str:
+    command = index.with_escaped_token("pip install --no-deps -r FILE")
     lines = [
         f"{HEADING} {machine}.",
-        "# It leaves torch out. Where that torch is installed, run: pip install --no-deps -r FILE",
+        f"# It leaves torch out. Where that torch is installed, run: {command}",
         f"--extra-index-url {index.address('/simple/')}",
         " ".join(installer.ONLY_WHEELS),
         *map(installer.hashed_pin, wheel_set.wheels.values()),

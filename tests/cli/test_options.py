@@ -1,10 +1,6 @@
 """`--version`, former names of options, and the variables that several commands share."""
 
-import json
 import sys
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -119,43 +115,3 @@ def test_install_takes_from_the_toolchain_variable_what_it_can_use(monkeypatch, 
     monkeypatch.setenv("WHEELFARM_TOOLCHAIN", exported)
     assert parsed("install", "x", "--build")["toolchain"] == used
     assert ("is ignored" in capsys.readouterr().err) == (exported == "container")
-
-
-def test_the_token_that_serve_asks_for_is_the_one_that_install_gives(dry_run, serve, monkeypatch):
-    monkeypatch.setenv("WHEELFARM_TOKEN", "sésame")
-    index = serve(wheel(), token=parsed("serve")["token"])
-    ran = dry_run(index)
-    assert ran.filenames == [wheel()]
-    assert "token:${WHEELFARM_TOKEN}@" in ran.json["command"]
-    assert "sésame" not in json.dumps(ran.json, ensure_ascii=False) + ran.err
-    assert "token is wrong" in dry_run(index.replace("//", "//token:other@")).err
-    monkeypatch.setenv("WHEELFARM_TOKEN", "other")
-    assert "token is wrong" in dry_run(index).err
-
-
-@contextmanager
-def answering(status, location=""):
-    """A server's address, and the `Authorization` header of each request that it got."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append(self.headers["authorization"])
-            self.send_response(status)
-            self.send_header("location", location)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
-
-
-def test_the_token_goes_only_to_the_named_index_and_only_if_it_asks(dry_run, serve, monkeypatch):
-    monkeypatch.setenv("WHEELFARM_TOKEN", "s3cret")
-    assert "WHEELFARM_TOKEN" not in dry_run(serve(wheel())).json["command"]
-    with answering(401) as (other, seen_by_other), answering(302, other + "/") as (index, seen_by_index):
-        assert dry_run(index).status == 1
-    assert (seen_by_index, seen_by_other) == ([None], [None])

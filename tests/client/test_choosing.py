@@ -252,7 +252,7 @@ def test_an_index_may_sit_under_a_prefix_behind_a_token_that_is_never_shown(choo
     good, bad = (
         choose("flash-attn", index=root.replace("//", f"//me:{t}@")) for t in ("s3%2Fcret", "cretin")
     )
-    assert "token:${WHEELFARM_TOKEN}@" in good.json["command"]
+    assert "${WHEELFARM_TOKEN}" in good.json["command"]
     assert (bad.status, "token is wrong" in bad.err) == (1, True)
     assert "Give its token" in choose("flash-attn", index=root).err
     malformed = choose("flash-attn", index="http://me:cret@127.0.0.1:port")

@@ -142,6 +142,24 @@ def test_the_command_of_a_dry_run_does_the_same_install(install, serve, venv):
     assert venv.run("import demo; print(demo.VERSION)") == PIN
 
 
+@pytest.mark.parametrize("outcome", ["command", "file for pip", "file for uv"])
+def test_a_token_that_an_address_must_escape_reaches_the_index(
+    install, serve, venv, default_index, tmp_path, monkeypatch, outcome
+):
+    token = "s3/c#r?e%41t@[x] y"
+    monkeypatch.setenv("WHEELFARM_INDEX", serve(FITTING, token=token))
+    monkeypatch.setenv("WHEELFARM_TOKEN", token)
+    if outcome == "command":
+        command = install("demo", "--dry-run").out
+    else:
+        printed = install("demo", "--requirements", tmp_path / "wheels.txt").out
+        pip, uv = f"{venv.python} -m pip install", f"{find_uv_bin()} pip install -p {venv.python}"
+        command = printed.partition("Install it with: ")[2]
+        command = command.replace("pip install", pip if outcome == "file for pip" else uv)
+    subprocess.run(["sh", "-c", command], check=True)
+    assert venv.run("import demo; print(demo.VERSION)") == PIN
+
+
 @BOTH
 def test_a_requirements_file_installs_in_hash_checking_mode(
     install, serve, venv, default_index, tmp_path, tool
