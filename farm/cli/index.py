@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli import options
+from farm.cli import options, variables
 from farm.cli.options import option
 from farm.cli.output import result, say
 from farm.cli.store import existing_store
@@ -21,7 +21,12 @@ Url = Annotated[
 ]
 OwnRecipes = Annotated[
     list[str] | None,
-    option("recipe", "Also show this recipe of your own on the index's pages. Repeat it for more.", "FOLDER"),
+    option(
+        "recipe",
+        "Also show this recipe of your own on the index's pages. Repeat it for more.",
+        "FOLDER",
+        callback=variables.flag_only,
+    ),
 ]
 
 
@@ -84,4 +89,5 @@ def export(
 def _recipes(own_folders: list[str] | None) -> "list[Recipe]":
     from farm.catalog import catalogue, find_recipe
 
-    return [*catalogue(), *map(find_recipe, own_folders or [])]
+    own_recipes = map(find_recipe, own_folders) if own_folders else variables.own_recipes()
+    return [*catalogue(), *own_recipes]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm.cli import options as o
+from farm.cli import variables
 from farm.cli.output import result
 from farm.errors import BadInput, Refused
 from farm.units import duration
@@ -30,7 +31,14 @@ def new(
         ),
     ],
     folder: Annotated[
-        Path | None, o.option("folder", "Where to write it. Default: recipes/NAME.", "DIR")
+        Path | None,
+        typer.Option(
+            "--folder",
+            help="Where to write it. Default: recipes/NAME.",
+            metavar="DIR",
+            envvar=[variables.RECIPE_FOLDER, variables.FOLDER],
+            callback=variables.folder_for_new_recipe,
+        ),
     ] = None,
     as_json: o.Json = False,
 ) -> None:

@@ -16,12 +16,19 @@ from farm.cli.output import say
 from farm.errors import BadInput
 
 if TYPE_CHECKING:
+    from farm.catalog import Recipe
     from farm.combos import Minor
 
 PYTHON = "WHEELFARM_PYTHON"
 """The Python to work for: one or more versions, an interpreter, or an environment's folder."""
 TOKEN = "WHEELFARM_TOKEN"
 """The token of a private index: `serve` asks for it, and clients give it to the index in WHEELFARM_INDEX."""
+RECIPE = "WHEELFARM_RECIPE"
+"""The user's own recipes, beside the catalogue's: one, or several with spaces between them."""
+FOLDER = "WHEELFARM_FOLDER"
+"""The folder in which `farm` keeps its queue, store and logs."""
+RECIPE_FOLDER = "WHEELFARM_RECIPE_FOLDER"
+"""The folder into which `new` writes a recipe."""
 
 
 def is_from_variable(context: typer.Context, parameter: str) -> bool:
@@ -64,6 +71,60 @@ def toolchain_to_install_with(context: typer.Context, toolchain: Any) -> Any:
     if toolchain == "container" and context.params.get("build"):
         say("WHEELFARM_TOOLCHAIN=container is ignored, since `install --build` cannot use a container.")
     return None
+
+
+def flag_only(context: typer.Context, parameter: typer.CallbackParam, value: Any) -> Any:
+    """For --recipe, whose variable the command reads through `own_recipes`."""
+    return None if is_from_variable(context, str(parameter.name)) else value
+
+
+def own_recipes() -> "list[Recipe]":
+    """For `serve` and `export`, which show them all."""
+    from farm.catalog import find_recipe
+
+    text = os.environ.get(RECIPE, "").strip()
+    if not text:
+        return []
+    # As one recipe first, since a path may have spaces.
+    try:
+        return [find_recipe(text)]
+    except BadInput as error:
+        if len(text.split()) == 1 or os.path.lexists(text):
+            raise BadInput(f"In {RECIPE}: {error}") from None
+    try:
+        return [find_recipe(word) for word in text.split()]
+    except BadInput as error:
+        raise BadInput(f"In {RECIPE}: {error}") from None
+
+
+def own_recipe_of(package: str) -> "Recipe | None":
+    """For `verify` and `publish`, which take the recipe of each wheel's package."""
+    recipes = own_recipes()
+    for recipe in recipes:
+        if recipe.name == package:
+            return recipe
+    if recipes:
+        say(f"{RECIPE} has no recipe of {package}, so it is not used for this wheel.")
+    return None
+
+
+def folder_for_new_recipe(context: typer.Context, folder: Path | None) -> Path | None:
+    """For `new`. None stands for its default.
+
+    Scripts for version 0.1 give this folder in WHEELFARM_FOLDER, so that counts unless a farm is in it.
+    """
+    if not folder or not is_from_variable(context, "folder") or os.environ.get(RECIPE_FOLDER):
+        return folder
+    if _holds_farm(folder):
+        say(f"{FOLDER} is a farm's folder, so the recipe is not written there.")
+        return None
+    say(f"{FOLDER} is meant for `wheelfarm farm`. For a new recipe, use --folder or {RECIPE_FOLDER}.")
+    return folder
+
+
+def _holds_farm(folder: Path) -> bool:
+    """A farm makes this file, its queue, when it first starts."""
+    return (folder.expanduser() / "temporal.db").exists()
 
 
 def _versions_in(text: str) -> "list[Minor]":

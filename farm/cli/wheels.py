@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli import options
+from farm.cli import options, variables
 from farm.cli.keys import SigningKey
 from farm.cli.output import findings, say, statuses
 from farm.errors import BadInput, FarmError
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 RecipeOf = Annotated[
-    str | None, options.option("recipe", "The wheel's recipe, if it is not in the catalogue.", "RECIPE")
+    str | None,
+    options.option(
+        "recipe", "The wheel's recipe, if it is not in the catalogue.", "RECIPE", callback=variables.flag_only
+    ),
 ]
 Gpu = Annotated[bool, options.option("gpu", "Also run the recipe's GPU checks.")]
 Interpreter = Annotated[
@@ -49,10 +52,10 @@ def _verified(
     name = WheelName.parse(wheel.name)
     if python and toolchain is not options.Kind.host:
         raise BadInput("--python needs --toolchain host; otherwise the wheel's name chooses the Python.")
-    if not recipe and name.name in catalogue_names():
-        recipe = name.name
+    loaded = find_recipe(recipe) if recipe else variables.own_recipe_of(name.name)
+    if not loaded and name.name in catalogue_names():
+        loaded = find_recipe(name.name)
     environment = host.environment(python) if toolchain is options.Kind.host else None
-    loaded = find_recipe(recipe) if recipe else None
     companions = _companion_names(name, loaded) if loaded else set()
     with work_folder() as folder:
         copy = private_wheel(wheel, folder)

@@ -1,5 +1,6 @@
 """`--version`, former names of options, and the variables that several commands share."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import typer
 
 import farm
 from farm.cli import app
+from farm.errors import FarmError
 from tests.client.conftest import cli, facts, program, serve, venv
-from tests.client.helpers import wheel
-from tests.support import PLAIN
+from tests.client.helpers import publish, wheel
+from tests.store.wheels import make_wheel
+from tests.support import PLAIN, TINY
 
 __all__ = ["cli", "facts", "program", "serve", "venv"]
 
@@ -115,3 +118,66 @@ def test_install_takes_from_the_toolchain_variable_what_it_can_use(monkeypatch, 
     monkeypatch.setenv("WHEELFARM_TOOLCHAIN", exported)
     assert parsed("install", "x", "--build")["toolchain"] == used
     assert ("is ignored" in capsys.readouterr().err) == (exported == "container")
+
+
+@pytest.fixture
+def recipe_taken(cli, tmp_path, monkeypatch):
+    """The folder of the recipe that a command hands to the gate, for a wheel of some package."""
+    taken = []
+
+    def note_recipe(_wheel, recipe, *_, **__):
+        taken.append(recipe and recipe.folder)
+        raise FarmError("The gate itself is not under test.")
+
+    def run(command, package, *options):
+        ran = cli(command, make_wheel(tmp_path, package), *options)
+        assert "not under test" in ran.err
+        return taken.pop()
+
+    monkeypatch.setattr("farm.gate.verify.verify", note_recipe)
+    return run
+
+
+def exported_packages(cli, tmp_path):
+    store = publish(tmp_path, wheel())
+    ran = cli("export", tmp_path / "site", "--store", store.location)
+    assert ran.status == 0, ran.err
+    return {folder.name for folder in (tmp_path / "site/api/v1/packages").iterdir()}
+
+
+@pytest.mark.parametrize("command", ["verify", "publish"])
+def test_several_exported_recipes_serve_every_command(cli, recipe_taken, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("WHEELFARM_RECIPE", f"{PLAIN} {TINY}")
+    assert {"plain", "tiny"} <= exported_packages(cli, tmp_path)
+    assert (recipe_taken(command, "plain"), recipe_taken(command, "tiny")) == (PLAIN, TINY)
+    assert recipe_taken(command, "rotary-emb").name == "rotary-emb"
+    assert recipe_taken(command, "other") is None
+    assert recipe_taken(command, "tiny", "--recipe", PLAIN) == PLAIN
+
+
+def test_one_exported_recipe_may_have_spaces_in_its_path(cli, recipe_taken, tmp_path, monkeypatch):
+    folder = shutil.copytree(PLAIN, tmp_path / "my recipe")
+    monkeypatch.setenv("WHEELFARM_RECIPE", str(folder))
+    assert "plain" in exported_packages(cli, tmp_path)
+    assert recipe_taken("verify", "plain") == folder
+
+
+def test_an_exported_recipe_that_is_not_there_is_named(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("WHEELFARM_RECIPE", f"{PLAIN} ./nowhere")
+    ran = cli("verify", make_wheel(tmp_path, "plain"))
+    assert (ran.status, "In WHEELFARM_RECIPE: './nowhere'" in ran.err) == (2, True)
+
+
+def test_a_new_recipe_is_not_written_into_the_farms_folder(tmp_path, monkeypatch, capsys):
+    def folder_of(*command):
+        folder = parsed(*command)["folder"]
+        return folder and Path(folder)
+
+    monkeypatch.setenv("WHEELFARM_FOLDER", str(tmp_path))
+    assert folder_of("new", "x") == tmp_path  # as in version 0.1
+    assert "WHEELFARM_RECIPE_FOLDER" in capsys.readouterr().err
+    (tmp_path / "temporal.db").touch()
+    assert folder_of("new", "x") is None
+    assert folder_of("new", "x", f"--folder={tmp_path}") == tmp_path
+    monkeypatch.setenv("WHEELFARM_RECIPE_FOLDER", "mine")
+    assert (folder_of("new", "x"), folder_of("farm")) == (Path("mine"), tmp_path)
