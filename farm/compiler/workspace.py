@@ -4,6 +4,7 @@ src/      the source
 bin/      nvcc or hipcc, gcc and g++, which are all the wrapper, and ninja
 cuda/     CUDA_HOME or ROCM_HOME: the toolkit and the recipe's packages, with the wrapper as compiler
 gcc, site, python, prefix, headers    links to a managed gcc, torch's folder, Python's headers and ours
+libraries a link to the headers of cuBLAS and the like, where neither the toolkit nor torch has them
 objects/  the objects, which the wrapper copies to where the script wants them
 tmp/, dist/    the script's temporary files, and its wheel
 
@@ -13,6 +14,7 @@ In the sandbox the script can write only in src/, tmp/ and dist/, and the compil
 import os
 import shlex
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +35,7 @@ _GCC_NAMES = {"gcc": "cc", "cc": "cc", "g++": "cxx", "c++": "cxx"}
 _BINUTILS = ("ar", "ranlib", "ld", "nm", "objcopy", "strip")
 # Those that come with the recipe's packages are newer than the compiler's, and must not be linked against.
 _COMPILER_LIBRARIES = ("libstdc++", "libgcc", "libgomp")
+_TORCH_HEADER_FOLDERS = ("ATen", "c10", "caffe2", "torch")
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,25 @@ class Workspace:
             # conda's are called x86_64-conda-linux-gnu-ar and so on, and scripts call plain `ar`.
             prefix = str(compilers.cc).removesuffix("gcc")
             links |= {f"bin/{name}": Path(prefix + name) for name in _BINUTILS}
+        if headers := self.build_environment.library_headers:
+            links["libraries"] = next(headers.glob("targets/*/include"))
+        if self._has_torch_headers_in_prefix():
+            self._create_site_view(links.pop("site"), links["prefix"])
         for name, target in links.items():
             (self.root / name).symlink_to(target)
+
+    def _has_torch_headers_in_prefix(self) -> bool:
+        """conda-forge moves them out of torch's folder, to where it keeps all libraries' headers."""
+        site, prefix = self._python_links.get("site"), self._python_links["prefix"]
+        return bool(site and not (site / "torch/include/ATen").exists() and (prefix / "ATen").exists())
+
+    def _create_site_view(self, site: Path, prefix_headers: Path) -> None:
+        """Show torch's headers where its wheels have them, so that kernels compile by the same command."""
+        view = self.root / "site"
+        (view / "torch" / "include").mkdir(parents=True)
+        for folder in ("", "torch", "torch/include"):
+            _link_missing(view / folder, (site / folder).glob("*"))
+        _link_missing(view / "torch/include", [prefix_headers / name for name in _TORCH_HEADER_FOLDERS])
 
     def _create_wrapper(self, name: str, tool: str) -> None:
         # The real Python, since the sandbox does not show wheelfarm's virtual environment.
@@ -166,14 +186,15 @@ class Workspace:
         return [option for option in options if (self.root / str(option.value)).exists()]
 
     def library_includes(self, having: str = "") -> list[CompilerOption]:
-        """The headers of cuBLAS and the like that came with torch.
+        """The headers of cuBLAS and the like that came with torch, or were downloaded for it.
 
         With `having`, only the folders that hold that header, and none if the toolkit has it.
         """
         if having and (self.root / "cuda/include" / having).exists():
             return []
-        folders = [folder for folder in self.root.glob("site/nvidia/*/include") if (folder / having).exists()]
-        return [CompilerOption("-isystem", self.relative(folder)) for folder in sorted(folders)]
+        candidates = [*sorted(self.root.glob("site/nvidia/*/include")), self.root / "libraries"]
+        folders = [folder for folder in candidates if (folder / having).exists()]
+        return [CompilerOption("-isystem", self.relative(folder)) for folder in folders]
 
     def compiler_environment(self) -> dict[str, str]:
         compilers = self.build_environment.compilers
@@ -188,7 +209,12 @@ def _overlay(view: Path, base: Path, added: list[Path]) -> None:
         return
     view.mkdir()
     for folder in (base, *added):
-        for path in folder.glob("*"):
-            link = view / path.name
-            if not link.is_symlink() and not path.name.startswith(_COMPILER_LIBRARIES):
-                link.symlink_to(path)
+        wanted = [path for path in folder.glob("*") if not path.name.startswith(_COMPILER_LIBRARIES)]
+        _link_missing(view, wanted)
+
+
+def _link_missing(view: Path, paths: Iterable[Path]) -> None:
+    """Give `view` a link to each path whose name it does not have yet."""
+    for path in paths:
+        if not os.path.lexists(view / path.name):
+            (view / path.name).symlink_to(path)

@@ -6,30 +6,37 @@ from functools import cache
 from pathlib import Path
 
 from farm.fetch import conda
+from farm.system import processors
+from farm.system.processors import Processor
 
-# A machine that builds with its own toolchain may be offline, and must not wait for ever to learn that.
-_OFFLINE_TIMEOUT = 60
+_CUOBJDUMP = ["cuda-version=13.0", "cuda-cuobjdump", "cuda-nvdisasm"]
 
 
 @cache
 def cuobjdump(*, host: bool = False) -> Path:
     """It lists the code of every architecture, whichever CUDA it came with."""
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
-    if host and (own := shutil.which(f"{home}/bin/cuobjdump") or shutil.which("cuobjdump")):
+    own = shutil.which(f"{home}/bin/cuobjdump") or shutil.which("cuobjdump")
+    # The machine's own only saves a download. It may be older than the nvcc that wheelfarm downloaded.
+    if host and own and not conda.existing(_CUOBJDUMP):
         return Path(own)
-    specs = ["cuda-version=13.0", "cuda-cuobjdump", "cuda-nvdisasm"]
-    return conda.prefix(specs, timeout=_OFFLINE_TIMEOUT if host else None) / "bin" / "cuobjdump"
+    return _program("cuobjdump", _CUOBJDUMP, host)
 
 
 def strace(*, host: bool = False) -> Path:
-    return conda.prefix(["strace"], timeout=_OFFLINE_TIMEOUT if host else None) / "bin" / "strace"
+    return _program("strace", ["strace"], host)
 
 
 def bubblewrap(*, host: bool = False) -> Path:
-    return conda.prefix(["bubblewrap"], timeout=_OFFLINE_TIMEOUT if host else None) / "bin" / "bwrap"
+    return _program("bwrap", ["bubblewrap"], host)
 
 
-def driver_stub() -> Path:
+def driver_stub(processor: Processor | None = None) -> Path:
     """It has all the driver's functions, and each says that there is no driver."""
-    root = conda.prefix(["cuda-version=13.0", "cuda-driver-dev_linux-64"])
-    return root / "targets" / "x86_64-linux" / "lib" / "stubs" / "libcuda.so"
+    processor = processor or processors.native()
+    root = conda.prefix(["cuda-version=13.0", f"cuda-driver-dev_{processor.conda}"])
+    return root / "targets" / processor.cuda_target / "lib" / "stubs" / "libcuda.so"
+
+
+def _program(name: str, specs: list[str], host: bool) -> Path:
+    return conda.prefix(specs, timeout=conda.OFFLINE_TIMEOUT if host else None) / "bin" / name

@@ -22,6 +22,7 @@ from farm.system import process
 
 _LIBRARIES = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text(encoding="utf-8"))
 _CUOBJDUMP_SECONDS = 600
+_LIBSTDCXX = "libstdc++.so.6"
 _LOADED_BY_TORCH: list[str] = _LIBRARIES["torch"] + _LIBRARIES["nvidia"] + _LIBRARIES["amd"]
 
 
@@ -151,8 +152,12 @@ def search_paths(unpacked: UnpackedWheel) -> str:
     return "no build path"
 
 
-def platform(unpacked: UnpackedWheel) -> str:
-    """The binaries must need no more of the system than their manylinux tag promises."""
+def platform(unpacked: UnpackedWheel, torch_brings_libstdcxx: bool = False) -> str:
+    """The binaries must need no more of the system than their manylinux tag promises.
+
+    Where torch comes with a libstdc++ of its own, that is no part of the system. The import then shows
+    whether it is new enough.
+    """
     from auditwheel.error import AuditwheelError
     from auditwheel.wheel_abi import analyze_wheel_abi
 
@@ -166,10 +171,21 @@ def platform(unpacked: UnpackedWheel) -> str:
         raise CheckFailed(
             f"auditwheel finds no {unpacked.name.platform} code in it: {error.message.splitlines()[0]}"
         ) from None
-    if manylinux := manylinux_of(audit.overall_policy.name):
-        glibc, machine = manylinux
-        if glibc <= unpacked.name.glibc and machine == unpacked.name.machine:
-            return f"auditwheel allows {audit.overall_policy.name}"
+    if _satisfies_tag(audit.overall_policy.name, unpacked):
+        return f"auditwheel allows {audit.overall_policy.name}"
+    if torch_brings_libstdcxx:
+        symbols = {name: used for name, used in audit.versioned_symbols.items() if name != _LIBSTDCXX}
+        # auditwheel's overall policy is the least of these.
+        policy = min(
+            audit.policies.versioned_symbols_policy(symbols),
+            audit.ref_policy,
+            audit.blacklist_policy,
+            audit.machine_policy,
+            audit.ucs_policy,
+            audit.pyfpe_policy,
+        )
+        if _satisfies_tag(policy.name, unpacked):
+            return f"auditwheel allows {policy.name}, given the libstdc++ that comes with this torch"
     if undeclared := sorted(audit.external_refs[audit.policies.lowest.name].libs):
         cause = f"it needs {', '.join(undeclared)}, which system_libraries does not declare"
     else:
@@ -179,6 +195,13 @@ def platform(unpacked: UnpackedWheel) -> str:
     raise CheckFailed(
         f"auditwheel finds it to be {audit.overall_policy.name}, not {unpacked.name.platform}: {cause}."
     )
+
+
+def _satisfies_tag(policy: str, unpacked: UnpackedWheel) -> bool:
+    if not (manylinux := manylinux_of(policy)):
+        return False
+    glibc, machine = manylinux
+    return glibc <= unpacked.name.glibc and machine == unpacked.name.machine
 
 
 def _numbers(symbol_version: str) -> list[int]:

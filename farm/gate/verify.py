@@ -58,7 +58,7 @@ def verify(
         companions = [_unpack_a_copy(file, work, None) for file in companion_files]
         hashes = {copy.wheel.name: file_digest(copy.wheel) for copy in (unpacked, *companions)}
 
-        results, targets = _inspect(unpacked, cuobjdump)
+        results, targets = _inspect(unpacked, cuobjdump, environment)
         for companion in companions:
             check = partial(_inspect_companion, companion, cuobjdump, targets)
             results.append(run_check(companion.name.name, check))
@@ -102,9 +102,12 @@ def _companion_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
     return files
 
 
-def _inspect(unpacked: UnpackedWheel, cuobjdump: Callable[[], Path]) -> tuple[list[CheckResult], set[str]]:
+def _inspect(
+    unpacked: UnpackedWheel, cuobjdump: Callable[[], Path], environment: VerifyEnvironment
+) -> tuple[list[CheckResult], set[str]]:
     """The checks that only read the wheel, and the targets that its binaries hold, such as `sm90a`."""
     targets: set[str] = set()
+    torch_brings_libstdcxx = environment.brings_libstdcxx_for(unpacked.name.tag)
 
     def architectures() -> str:
         found = inspection.device_code(unpacked, cuobjdump)
@@ -116,7 +119,7 @@ def _inspect(unpacked: UnpackedWheel, cuobjdump: Callable[[], Path]) -> tuple[li
         run_check("record", lambda: inspection.record(unpacked)),
         run_check("licence", lambda: inspection.licence(unpacked)),
         run_check("architectures", architectures),
-        run_check("platform", lambda: inspection.platform(unpacked)),
+        run_check("platform", lambda: inspection.platform(unpacked, torch_brings_libstdcxx)),
         run_check("bundled", lambda: inspection.bundled(unpacked)),
         run_check("rpath", lambda: inspection.search_paths(unpacked)),
     ]

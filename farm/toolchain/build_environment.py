@@ -1,7 +1,7 @@
 """The compilers, Python and torch that a build is given, whichever toolchain provides them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +9,9 @@ from farm.combos import Minor, Runtime
 from farm.errors import FarmError
 from farm.system import process
 from farm.toolchain.environments import PythonEnvironment
+
+# Where CUDA is installed too, hipcc may take itself for a front to nvcc.
+_ROCM_VARIABLES = {"HIP_PLATFORM": "amd"}
 
 
 @dataclass(frozen=True)
@@ -30,35 +33,46 @@ class Compilers:
 
     @property
     def variables(self) -> dict[str, str]:
-        # Where CUDA is installed too, hipcc may take itself for a front to nvcc.
-        return {"HIP_PLATFORM": "amd"} if self.is_rocm else {}
+        return dict(_ROCM_VARIABLES) if self.is_rocm else {}
 
     @cached_property
     def versions(self) -> dict[str, str]:
         """Exact versions, for the wheel's record and the object cache's key."""
-        if self.is_rocm:
-            patterns = {"hipcc": r"HIP version: *(\S+)", "clang": r"clang version (\S+)"}
-        else:
-            patterns = {"nvcc": r", V(\S+)"}
-        answer, versions = self._ask(self.nvcc, "--version"), {}
-        for name, pattern in patterns.items():
-            found = re.search(pattern, answer)
-            if not found:
-                raise FarmError(f"{self.nvcc} --version does not report the version of {name}.")
-            versions[name] = found[1]
-        versions["gcc"] = self._ask(self.cxx, "-dumpfullversion")
-        versions["target"] = self._ask(self.cxx, "-dumpmachine")
-        return versions
+        return toolkit_versions(self.nvcc, is_rocm=self.is_rocm) | gcc_versions(self.cxx)
 
     @property
     def runtime(self) -> Runtime:
-        if self.is_rocm:
-            return Runtime("rocm", Minor.of(self.versions["hipcc"]))
-        return Runtime("cuda", Minor.of(self.versions["nvcc"]))
+        return runtime_of(self.versions)
 
-    def _ask(self, program: Path, question: str) -> str:
-        env = process.clean_environment(keep=["LD_LIBRARY_PATH"]) | self.variables
-        return process.output_of([program, question], doing=f"run {program}", env=env).strip()
+
+def toolkit_versions(program: Path, *, is_rocm: bool) -> dict[str, str]:
+    """Those of nvcc, or of hipcc and its clang."""
+    if is_rocm:
+        patterns = {"hipcc": r"HIP version: *(\S+)", "clang": r"clang version (\S+)"}
+    else:
+        patterns = {"nvcc": r", V(\S+)"}
+    answer, versions = _ask(program, "--version", _ROCM_VARIABLES if is_rocm else {}), {}
+    for name, pattern in patterns.items():
+        found = re.search(pattern, answer)
+        if not found:
+            raise FarmError(f"{program} --version does not report the version of {name}.")
+        versions[name] = found[1]
+    return versions
+
+
+def gcc_versions(cxx: Path) -> dict[str, str]:
+    return {"gcc": _ask(cxx, "-dumpfullversion", {}), "target": _ask(cxx, "-dumpmachine", {})}
+
+
+def runtime_of(versions: dict[str, str]) -> Runtime:
+    if "hipcc" in versions:
+        return Runtime("rocm", Minor.of(versions["hipcc"]))
+    return Runtime("cuda", Minor.of(versions["nvcc"]))
+
+
+def _ask(program: Path, question: str, variables: dict[str, str]) -> str:
+    env = process.clean_environment(keep=["LD_LIBRARY_PATH"]) | variables
+    return process.output_of([program, question], doing=f"run {program}", env=env).strip()
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,10 @@ class BuildEnvironment:
     environment: PythonEnvironment
     packages: Path | None = None
     """The prefix of the recipe's `toolchain_packages`."""
+    library_headers: Path | None = None
+    """A prefix with the headers of cuBLAS and the like, where neither the toolkit nor torch brings them."""
+    remarks: dict[str, str] = field(default_factory=dict, hash=False)
+    """What the wheel's record is to say of this toolchain, besides its versions."""
 
     @property
     def folders(self) -> list[Path]:
@@ -78,7 +96,7 @@ class BuildEnvironment:
             # A compiler needs what lies beside its `bin`, and it may be a link to one elsewhere.
             folders += [program.parents[1], program.resolve().parents[1]]
         folders += [compilers.cuda, *self.environment.folders]
-        return [*folders, self.packages] if self.packages else folders
+        return [*folders, *filter(None, (self.packages, self.library_headers))]
 
     def describe(self) -> dict[str, str]:
         machine = self.environment.facts.machine
@@ -89,4 +107,4 @@ class BuildEnvironment:
                 described["stand-in"] = (
                     f"torch's {machine.runtime} build stood in for its {self.compilers.runtime} build"
                 )
-        return described
+        return described | self.remarks

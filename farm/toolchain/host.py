@@ -1,4 +1,4 @@
-"""The machine's own compilers, Python and torch, once they are seen to agree."""
+"""The machine's own Python and torch, with compilers that are seen to agree with them."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -8,17 +8,19 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from farm.catalog import Host
-from farm.combos import CUDAS, Combination, Minor, Runtime
-from farm.errors import Refused
+from farm.combos import Combination, Minor, Runtime
+from farm.errors import FarmError, Refused
 from farm.system import process
 from farm.system.probe import active_python, probe
-from farm.toolchain import host_compilers
+from farm.toolchain import downloaded, host_choice, host_compilers
 from farm.toolchain.build_environment import BuildEnvironment, Compilers
 from farm.toolchain.environments import PythonEnvironment
+from farm.toolchain.host_choice import CompilerChoice
 from farm.toolchain.host_compilers import INSTEAD
 
 # A module system or a container may have set these for the machine's Python and driver.
 _NEEDED = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE")
+_INCLUDED_BY_TORCH = ("cublas_v2.h", "cusparse.h", "cusolverDn.h", "curand_kernel.h")
 
 
 @cache
@@ -29,36 +31,53 @@ def environment(python: Path | None) -> PythonEnvironment:
     return PythonEnvironment(python, probe(python, variables), variables)
 
 
-def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True) -> BuildEnvironment:
+def choose_compilers(python: Path | None, kind: str = "cuda", links_torch: bool = True) -> CompilerChoice:
     """`kind`, "cuda" or "rocm", is the toolkit to look for when the wheel does not link torch."""
     env = environment(python)
     runtime = _torchs_runtime(env) if links_torch else None
-    compilers = host_compilers.find(runtime.kind if runtime else kind)
-    if runtime:
-        require_compiler(compilers, runtime, f"the torch of {env.python} is built for")
-    cuda = None if compilers.is_rocm else CUDAS.get(compilers.runtime.version)
-    if cuda and _gcc(compilers) > cuda.newest_gcc:
-        raise Refused(
-            f"{compilers.cxx} is gcc {_gcc(compilers)}, but nvcc {cuda.version} accepts "
-            f"gcc {cuda.newest_gcc} at most.\nSet CC and CXX to an older one, {INSTEAD}."
-        )
+    choice = host_choice.choose(env.facts.machine, runtime.kind if runtime else kind, runtime, env.python)
     if not (env.facts.include / "Python.h").exists():
         raise Refused(f"{env.python} has no Python.h. Install its development package, {INSTEAD}.")
-    return BuildEnvironment("host", compilers, env)
+    return choice
+
+
+def toolchain(python: Path | None, kind: str = "cuda", links_torch: bool = True) -> BuildEnvironment:
+    """It downloads the compilers and headers that the machine lacks."""
+    env, choice = environment(python), choose_compilers(python, kind, links_torch)
+    compilers = choice.provide()
+    headers = _missing_library_headers(env, compilers, choice) if links_torch else None
+    remarks = {"downloaded": " and ".join(choice.downloads)} if choice.downloads else {}
+    return BuildEnvironment("host", compilers, env, library_headers=headers, remarks=remarks)
+
+
+def _missing_library_headers(
+    env: PythonEnvironment, compilers: Compilers, choice: CompilerChoice
+) -> Path | None:
+    """NVIDIA's installer and PyTorch's wheels bring them. conda's nvcc and conda's torch do not."""
+    runtime = choice.runtime
+    if runtime.kind != "cuda" or runtime.version < downloaded.FIRST_ON_CONDA_FORGE:
+        return None
+    with_torch = env.facts.site.glob("nvidia/*/include") if env.facts.site else ()
+    folders = [compilers.cuda / "include", *with_torch]
+    if all(any((folder / header).exists() for folder in folders) for header in _INCLUDED_BY_TORCH):
+        return None
+    try:
+        return downloaded.library_headers(runtime.version)
+    except FarmError:
+        if choice.downloads:
+            raise
+        # A machine with compilers of its own may be offline, and many extensions need none of these headers.
+        return None
 
 
 def describe(python: Path | None = None, kind: str = "cuda", links_torch: bool = True) -> Host:
-    """What a plan must know of this machine to name its wheels."""
-    found = toolchain(python, kind, links_torch)
-    return Host(found.environment.facts.machine, _gcc(found.compilers), python, found.compilers.runtime)
+    """What a plan must know of this machine to name its wheels. Nothing is downloaded."""
+    choice = choose_compilers(python, kind, links_torch)
+    return Host(choice.machine, choice.gcc_major, python, choice.runtime)
 
 
 def require_compiler(compilers: Compilers, runtime: Runtime, wanted_by: str = "the build is for") -> None:
-    if compilers.runtime != runtime:
-        raise Refused(
-            f"{compilers.nvcc} is {compilers.runtime.title}, but {wanted_by} {runtime.title}.\n"
-            + host_compilers.how_to_choose(runtime.kind, runtime.title)
-        )
+    host_compilers.require_runtime(compilers.nvcc, compilers.runtime, runtime, wanted_by)
 
 
 def require(
@@ -92,7 +111,3 @@ def _torchs_runtime(env: PythonEnvironment) -> Runtime:
         found = f"a CPU build of torch ({machine.torch})" if machine.torch else "no torch"
         raise Refused(f"{env.python} has {found}. Install a CUDA or ROCm build of torch there, {INSTEAD}.")
     return machine.runtime
-
-
-def _gcc(compilers: Compilers) -> int:
-    return Minor.of(compilers.versions["gcc"]).major

@@ -6,8 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.errors import Refused
-from farm.toolchain.build_environment import Compilers
+from farm.combos import Minor, Runtime
+from farm.errors import FarmError, Refused
+from farm.toolchain.build_environment import Compilers, gcc_versions, runtime_of, toolkit_versions
 
 INSTEAD = "or leave --toolchain host out"
 
@@ -32,29 +33,73 @@ def how_to_choose(kind: str, title: str | None = None) -> str:
     return f"Set {toolkit.variables[0]} to a {title or toolkit.title} toolkit{instead}."
 
 
+class OwnToolkit(NamedTuple):
+    program: Path
+    """nvcc or hipcc."""
+    home: Path
+    runtime: Runtime
+
+
+class OwnGcc(NamedTuple):
+    cc: Path
+    cxx: Path
+    major: int
+
+
 @cache
 def find(kind: str) -> Compilers:
+    toolkit, gcc = find_toolkit(kind), find_gcc()
+    return Compilers(toolkit.program, gcc.cc, gcc.cxx, toolkit.home, is_rocm=kind == "rocm")
+
+
+def find_toolkit(kind: str) -> OwnToolkit:
     program = _device_compiler(kind)
+    home = _toolkit_home(kind, program)
+    try:
+        versions = toolkit_versions(program.resolve(), is_rocm=kind == "rocm")
+    except FarmError as error:
+        raise Refused(f"{error}\n{how_to_choose(kind)}") from None
+    return OwnToolkit(program.resolve(), home, runtime_of(versions))
+
+
+def find_gcc() -> OwnGcc:
     cc, cxx = shutil.which(os.environ.get("CC") or "gcc"), shutil.which(os.environ.get("CXX") or "g++")
     if not cc or not cxx:
-        raise Refused(f"There is no gcc and g++ on PATH, or as CC and CXX. Install them, {INSTEAD}.")
-    home = _toolkit_home(kind, program)
-    return Compilers(
-        program.resolve(), Path(cc).absolute(), Path(cxx).absolute(), home, is_rocm=kind == "rocm"
-    )
+        raise Refused(f"There is no gcc and g++ on PATH, or as CC and CXX.\nInstall them, {INSTEAD}.")
+    try:
+        version = gcc_versions(Path(cxx).absolute())["gcc"]
+    except FarmError as error:
+        raise Refused(f"{error}\nSet CC and CXX to gcc 7 or newer, {INSTEAD}.") from None
+    return OwnGcc(Path(cc).absolute(), Path(cxx).absolute(), Minor.of(version).major)
+
+
+def named_toolkit(kind: str) -> str | None:
+    """The folder that the user has given, as in CUDA_HOME."""
+    return next(filter(None, map(os.environ.get, _TOOLKITS[kind].variables)), None)
+
+
+def is_gcc_named() -> bool:
+    return bool(os.environ.get("CC") or os.environ.get("CXX"))
+
+
+def require_runtime(program: Path, found: Runtime, wanted: Runtime, wanted_by: str) -> None:
+    if found != wanted:
+        raise Refused(
+            f"{program} is {found.title}, but {wanted_by} {wanted.title}.\n"
+            + how_to_choose(wanted.kind, wanted.title)
+        )
 
 
 def _device_compiler(kind: str) -> Path:
     """A toolkit that the user names is the only place to look, so that a wrong name is not passed over."""
     toolkit = _TOOLKITS[kind]
-    chosen = next(filter(None, map(os.environ.get, toolkit.variables)), None)
-    if chosen:
+    if chosen := named_toolkit(kind):
         folders, place = [f"{chosen}/bin"], f"in {chosen}/bin"
     else:
         folders, place = [*os.get_exec_path(), f"{toolkit.usual_home}/bin"], "on PATH"
     found = shutil.which(toolkit.program, path=os.pathsep.join(folders))
     if not found:
-        raise Refused(f"There is no {toolkit.program} {place}. {how_to_choose(kind)}")
+        raise Refused(f"There is no {toolkit.program} {place}.\n{how_to_choose(kind)}")
     return Path(found).absolute()
 
 
@@ -68,5 +113,5 @@ def _toolkit_home(kind: str, program: Path) -> Path:
         if (home / "include" / toolkit.header).exists():
             return home
     raise Refused(
-        f"{program} comes without {toolkit.header}. {how_to_choose(kind, f'whole {toolkit.title}')}"
+        f"{program} comes without {toolkit.header}.\n{how_to_choose(kind, f'whole {toolkit.title}')}"
     )

@@ -2,19 +2,16 @@
 
 import platform
 from collections.abc import Iterable
-from pathlib import Path
 
-from farm.combos import Combination, Minor, TorchBuild
+from farm.combos import Combination, TorchBuild
 from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
-from farm.fetch import conda
-from farm.toolchain import old_cuda
+from farm.toolchain import downloaded
 from farm.toolchain.build_environment import BuildEnvironment, Compilers
 from farm.toolchain.environments import PythonEnvironment, torch_environment
 
 # Older torch imports pkg_resources, which later setuptools lacks.
 BUILD_TOOLS = ("setuptools>=70,<80", "wheel", "packaging")
-_FIRST_ON_CONDA_FORGE = Minor(12, 0)
 
 
 def toolchain(
@@ -62,28 +59,8 @@ def _stand_in(torch: TorchBuild) -> TorchBuild | None:
 
 
 def compilers(torch: TorchBuild) -> Compilers:
-    version = torch.runtime.version
     # A newer gcc or glibc than torch's would refer to symbols that some of torch's users lack.
-    gcc = [f"gxx_linux-64={torch.gcc}", f"sysroot_linux-64={torch.glibc}"]
-    if version < _FIRST_ON_CONDA_FORGE:
-        cuda = old_cuda.toolkit(version)
-        root = conda.prefix(gcc, then=_forget_rpath)
-        nvcc = cuda / "bin" / "nvcc"
-    else:
-        # cuRAND's headers come with torch too, but kernels free of torch must not depend on those.
-        specs = [f"cuda-version={version}", "cuda-nvcc", "cuda-cudart-dev", "libcurand-dev", *gcc]
-        root = conda.prefix(specs, then=_forget_rpath)
-        nvcc, cuda = root / "bin" / "nvcc", root / "targets" / "x86_64-linux"
-    cc, cxx = (root / "bin" / f"x86_64-conda-linux-gnu-{name}" for name in ("gcc", "g++"))
-    return Compilers(nvcc, cc, cxx, cuda, root)
-
-
-def _forget_rpath(root: Path) -> None:
-    """conda's gcc puts its prefix into every RPATH, and without quotes, so a space in it fails the link."""
-    for specs in root.glob("lib/gcc/*/*/specs"):
-        text = specs.read_text()
-        specs.unlink()  # it may be a link into the package cache
-        specs.write_text(text.replace(f"-rpath {root}/lib", ""))
+    return downloaded.compilers(torch.runtime.version, torch.gcc, torch.glibc)
 
 
 def _torch(combination: Combination) -> TorchBuild:

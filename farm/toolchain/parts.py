@@ -25,7 +25,8 @@ def purl(kind: str, name: str, version: object) -> str:
 
 def parts_of(toolchain: BuildEnvironment) -> list[Part]:
     facts = toolchain.environment.facts
-    prefixes = filter(None, (toolchain.compilers.gcc_root, facts.base_prefix, toolchain.packages))
+    gcc_root = toolchain.compilers.gcc_root
+    prefixes = filter(None, (gcc_root, facts.base_prefix, toolchain.packages, toolchain.library_headers))
     versions = toolchain.compilers.versions
     parts = [Part(name, v, purl("generic", name, v)) for name, v in versions.items() if name != "target"]
     parts += [part for prefix in prefixes for part in _of_conda(prefix)]

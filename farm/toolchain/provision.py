@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from farm.catalog import Release
-from farm.combos import Combination
+from farm.combos import Combination, Tag
 from farm.fetch import conda, tools
 from farm.toolchain import host, managed
 from farm.toolchain.environments import PythonEnvironment
@@ -43,6 +43,17 @@ class VerifyEnvironment:
             return managed.environment(combination, requirements, self.stand_in)
         host.require(self.host, combination, requirements, links_torch)
         return self.host
+
+    def brings_libstdcxx_for(self, tag: Tag) -> bool:
+        """Whether the tag is for the host's conda torch alone, and that loads conda's own libstdc++."""
+        if not self.host:
+            return False
+        facts = self.host.facts
+        machine = facts.machine
+        if machine.torch_packager != "conda" or not (tag.variant or "").endswith(machine.variant):
+            return False
+        own_folder = facts.base_prefix.resolve() / "lib"
+        return any(file.parent == own_folder and file.match("libstdc++.so*") for file in facts.libraries)
 
 
 def with_system_libraries(

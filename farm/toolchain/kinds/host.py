@@ -1,4 +1,4 @@
-"""`--toolchain host`: this machine's own compilers, Python and torch."""
+"""`--toolchain host`: this machine's own Python and torch, and its compilers where they suit."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,18 +17,23 @@ class HostToolchain(Toolchain):
     def serves(cls, build: Build) -> bool:
         return build.host is not None
 
+    @property
+    def notice(self) -> str | None:
+        kind = self.build.combination.runtime.kind
+        return host.choose_compilers(self._python, kind, self.build.release.links_torch).notice
+
     def verify_environment(self) -> VerifyEnvironment:
         """The wheel may be for a torch that only this Python has."""
         return VerifyEnvironment(host.environment(self._python))
 
     def _provide(self) -> BuildEnvironment:
         release, combination = self.build.release, self.build.combination
-        found = host.toolchain(self._python, combination.runtime.kind, release.links_torch)
-        host.require_compiler(found.compilers, combination.runtime)
         # Nothing is installed into the user's environment, so it must already hold what the build needs.
         # The gate imports the wheel there too, and would refuse only after the compile.
         requirements = ["setuptools", *release.build_requires, *release.requires]
-        host.require(found.environment, combination, requirements, release.links_torch)
+        host.require(host.environment(self._python), combination, requirements, release.links_torch)
+        found = host.toolchain(self._python, combination.runtime.kind, release.links_torch)
+        host.require_compiler(found.compilers, combination.runtime)
         return replace(found, packages=packages_for(release, combination))
 
     @property

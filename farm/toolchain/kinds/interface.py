@@ -38,6 +38,11 @@ class Toolchain(ABC):
     def check(self, *, untrusted: bool, shares_cache: bool) -> None:  # noqa: B027
         """Raise `Refused` for a build that this kind cannot do. It is asked before the long downloads."""
 
+    @property
+    def notice(self) -> str | None:
+        """What the user should hear of this toolchain before it is provided."""
+        return None
+
     def sandbox(self, *, required: bool = False) -> Sandbox:
         return find_sandbox(on_host=self.uses_host_programs, required=required)
 
