@@ -72,6 +72,8 @@ def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -
         companions = retag_companions(build, work_dir)
 
         settings.on_step("providing the toolchain")
+        if notice := toolchain.notice:
+            settings.on_step(notice)
         toolchain.prepare()
 
         settings.on_step("compiling")
