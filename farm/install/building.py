@@ -55,7 +55,7 @@ def host_of(python: Path, machine: Machine) -> Host:
         # The usual advice is to switch to the managed toolchain, which does not have this torch.
         cause = str(refusal).replace(f", {INSTEAD}", "")
         raise Refused(
-            f"Only this machine's own compilers can build for torch {machine.torch}.\n{cause}"
+            f"No managed toolchain has torch {machine.torch}, and this machine cannot build for it.\n{cause}"
         ) from None
 
 
