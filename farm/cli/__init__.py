@@ -13,6 +13,7 @@ import farm
 from farm.cli import building, cache, ci, client, cluster, index, options, planning, stacks, store, wheels
 from farm.cli.output import fail
 from farm.errors import FarmError
+from farm.system.startup import collect_garbage_less_often
 
 app = typer.Typer(
     help="Build PyTorch's CUDA extensions as wheels, check them, and serve them to pip.",
@@ -45,6 +46,7 @@ def _global_options(
 
 
 def main() -> None:
+    collect_garbage_less_often()
     # These end a build as Ctrl-C does: compilers are stopped and scratch folders removed.
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop_signal) is signal.SIG_DFL:  # under nohup, SIGHUP is to stay ignored

@@ -16,7 +16,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
-from farm.cluster import queue, steps
+from farm.cluster import queue, step_process, steps
 from farm.cluster.messages import BuildFailure, Task, TaskKind, TaskResult
 from farm.cluster.steps import FailureCause, StepOutcome, StepRequest
 from farm.store import Store, Unavailable, board
@@ -85,7 +85,7 @@ class Activities:
         (folder / steps.REQUEST_FILE).write_bytes(to_json(request))
         self._running[folder] = task
         stop = threading.Event()
-        command: process.Command = [sys.executable, "-m", steps.__name__, folder]
+        command: process.Command = [sys.executable, "-m", step_process.__name__, folder]
         running = asyncio.ensure_future(asyncio.to_thread(process.run, command, stop=stop))
         try:
             # Shielded, so that after a cancellation the process is gone before its folder is removed.
