@@ -13,7 +13,10 @@ from farm.hashing import digest
 from farm.system import boundary, process
 from farm.system.folders import cache_root, made_once
 from farm.system.probe import Interpreter, probe
+from farm.toolchain.bytecode import compile_standard_library, copy_to_cache_prefix
 
+# Older torch imports pkg_resources, which later setuptools lacks.
+BUILD_TOOLS = ("setuptools>=70,<80", "wheel", "packaging")
 # Every build imports these, so their bytecode is worth keeping.
 _USED_BY_BUILDS = ("torch.utils.cpp_extension", "setuptools.build_meta", "setuptools.command.bdist_wheel")
 
@@ -40,13 +43,11 @@ def torch_environment(
     torch: TorchBuild, python: Minor, requirements: Iterable[str] = ()
 ) -> PythonEnvironment:
     """uv links every environment's files to one copy, so that a second one costs seconds and no disk."""
-    # Without numpy torch warns on import, and its older releases need numpy 1.
-    numpy = "numpy<2" if torch.torch < Minor(2, 3) else "numpy"
-    wanted = sorted({torch.requirement, numpy, *requirements})
+    wanted = _with_torch(torch, requirements)
 
     def install(folder: Path) -> None:
         _install(folder, python, wanted, _index_of(torch))
-        facts = _first_run(folder, python)
+        facts = _first_run(folder, python, _bytecode_source(torch, python))
         # A mirror or an extra index may hold another build under the same version.
         if facts.machine.runtime != torch.runtime or not facts.machine.has_release_torch:
             raise FarmError(
@@ -56,14 +57,34 @@ def torch_environment(
             )
         (folder / "facts.json").write_text(facts.model_dump_json())
 
-    # An environment records its own path, so a cache that has moved makes new ones.
-    key = digest([wanted, python, cache_root()])[:12]
-    folder = made_once(
-        cache_root() / "toolchains" / f"torch{torch.torch}-{torch.runtime}-py{python}-{key}", install
-    )
+    folder = made_once(_folder_for(torch, python, wanted), install)
     facts = Interpreter.model_validate_json((folder / "facts.json").read_text())
     facts = _with_known_folders(facts, folder, python)
     return PythonEnvironment(folder / "bin" / "python", facts, process.clean_environment(folder / "bin"))
+
+
+def _with_torch(torch: TorchBuild, requirements: Iterable[str]) -> list[str]:
+    # Without numpy torch warns on import, and its older releases need numpy 1.
+    numpy = "numpy<2" if torch.torch < Minor(2, 3) else "numpy"
+    return sorted({torch.requirement, numpy, *requirements})
+
+
+def _folder_for(torch: TorchBuild, python: Minor, wanted: list[str]) -> Path:
+    # An environment records its own path, so a cache that has moved makes new ones.
+    key = digest([wanted, python, cache_root()])[:12]
+    return cache_root() / "toolchains" / f"torch{torch.torch}-{torch.runtime}-py{python}-{key}"
+
+
+def _bytecode_source(torch: TorchBuild, python: Minor) -> Path | None:
+    """An environment that has already compiled this torch.
+
+    It must hold no package that a recipe chose, since that could have written any code as torch's bytecode.
+    """
+    for requirements in (BUILD_TOOLS, ()):
+        folder = _folder_for(torch, python, _with_torch(torch, requirements))
+        if (folder / "facts.json").exists():  # It is written last.
+            return folder
+    return None
 
 
 def _index_of(torch: TorchBuild) -> str | None:
@@ -89,16 +110,20 @@ def _with_known_folders(facts: Interpreter, folder: Path, python: Minor) -> Inte
 
 
 def _base_prefix(python: Minor) -> Path:
-    return conda.prefix([f"python={python}"])
+    return conda.prefix([f"python={python}"], then=compile_standard_library)
 
 
-def _first_run(folder: Path, python: Minor) -> Interpreter:
+def _first_run(folder: Path, python: Minor, bytecode_source: Path | None) -> Interpreter:
     """A recipe chose these packages, so they run in the sandbox, where they cannot save their bytecode.
 
     It is collected here, since compiling torch anew would cost each build a quarter of a minute.
     """
     box = find_sandbox().showing([folder, _base_prefix(python)])
     with boundary.scratch_folder(folder) as bytecode:
+        # With PYTHONPYCACHEPREFIX, Python does not look for the standard library's bytecode in its place.
+        copy_to_cache_prefix(_base_prefix(python), _base_prefix(python), bytecode)
+        if bytecode_source:
+            copy_to_cache_prefix(bytecode_source, folder, bytecode)
         env = process.clean_environment() | {"PYTHONPYCACHEPREFIX": str(bytecode)}
         facts = probe(
             folder / "bin" / "python",

@@ -8,10 +8,7 @@ from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
 from farm.toolchain import downloaded
 from farm.toolchain.build_environment import BuildEnvironment, Compilers
-from farm.toolchain.environments import PythonEnvironment, torch_environment
-
-# Older torch imports pkg_resources, which later setuptools lacks.
-BUILD_TOOLS = ("setuptools>=70,<80", "wheel", "packaging")
+from farm.toolchain.environments import BUILD_TOOLS, PythonEnvironment, torch_environment
 
 
 def toolchain(
