@@ -7,9 +7,9 @@ from hypothesis import settings
 
 from farm.combos import FALLBACK
 from farm.toolchain import managed
-from tests.support import TINY, build
+from tests.support import PLAIN, TINY, build
 
-pytest_plugins = ["pytester", "tests.tiers"]
+pytest_plugins = ["pytester", "tests.tiers", "tests.order"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -21,8 +21,15 @@ def _own_folders(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("WHEELFARM_")]:
             if name not in ("WHEELFARM_CONDA_CHANNEL", "WHEELFARM_TORCH_INDEX"):
                 patch.delenv(name)
-        for name in ("WHEELFARM_OBJECTS", "WHEELFARM_SLOTS", "XDG_DATA_HOME"):
+        for name in ("WHEELFARM_SLOTS", "XDG_DATA_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        # xdist's workers share one object cache, so that a run compiles the fixtures only once.
+        # A test that clears the cache, or counts its entries, must make one of its own.
+        run_folder = tmp_path_factory.getbasetemp()
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            run_folder = run_folder.parent
+        (run_folder / "objects").mkdir(exist_ok=True)
+        patch.setenv("WHEELFARM_OBJECTS", str(run_folder / "objects"))
         yield
 
 
@@ -46,6 +53,12 @@ def tiny_wheel(toolchain, tiny_store):
 @pytest.fixture(scope="session")
 def tiny_sm80_wheel(toolchain, tiny_store):
     return build(TINY, tiny_store, "--arch", "sm80")[0]
+
+
+@pytest.fixture(scope="session")
+def plain_wheel(toolchain, tmp_path_factory):
+    """An extension that the gate imports without torch, which saves it seconds."""
+    return build(PLAIN, tmp_path_factory.mktemp("plain") / "store")[0]
 
 
 @pytest.fixture
