@@ -20,7 +20,7 @@ from farm.store import open_store
 from farm.system import process
 from farm.toolchain import managed
 from tests.store.wheels import make_wheel
-from tests.support import TINY, edit, wheelfarm, wheelfarm_json
+from tests.support import PLAIN, TINY, edit, wheelfarm, wheelfarm_json
 
 
 @pytest.fixture
@@ -38,8 +38,24 @@ def failures(tiny_wheel, tree):
     return check
 
 
+@pytest.fixture
+def plain_tree(plain_wheel, tmp_path):
+    """For the checks that have nothing to do with torch."""
+    contents.unpack(plain_wheel, tmp_path / "tree")
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def plain_failures(plain_wheel, plain_tree):
+    def check():
+        proof = verify(pack(plain_tree, plain_tree.with_name(plain_wheel.name)), load_recipe(PLAIN)).proof
+        return {finding.check: finding.detail for finding in proof.failures}
+
+    return check
+
+
 def library(tree):
-    return next(tree.glob("tiny.*.so"))
+    return next(tree.glob("*.cpython-*.so"))
 
 
 def metadata(tree):
@@ -56,21 +72,21 @@ def test_a_good_wheel_passes_every_check_without_its_recipe(tiny_wheel):
     assert len(report["findings"]) == 8
 
 
-def test_a_wheel_that_changes_after_the_gate_is_not_published(tiny_wheel, tmp_path):
-    wheel, store = Path(shutil.copy(tiny_wheel, tmp_path)), open_store(str(tmp_path / "store"))
-    result = verify(wheel, load_recipe(TINY))
+def test_a_wheel_that_changes_after_the_gate_is_not_published(plain_wheel, tmp_path):
+    wheel, store = Path(shutil.copy(plain_wheel, tmp_path)), open_store(str(tmp_path / "store"))
+    result = verify(wheel, load_recipe(PLAIN))
     with zipfile.ZipFile(wheel, "a") as archive:
         archive.writestr("added.py", "")
     with pytest.raises(BadInput, match="has changed"):
         publish(wheel, result, store)
     assert not store.exists()
-    assert publish(tiny_wheel, result, store)[0].sha256 == result.hashes[wheel.name]
+    assert publish(plain_wheel, result, store)[0].sha256 == result.hashes[wheel.name]
 
 
-def test_a_python_only_wheel_is_refused_though_it_imports(tree, failures):
-    library(tree).unlink()
-    (tree / "tiny.py").write_text("")
-    found = failures()
+def test_a_python_only_wheel_is_refused_though_it_imports(plain_tree, plain_failures):
+    library(plain_tree).unlink()
+    (plain_tree / "plain.py").write_text("")
+    found = plain_failures()
     assert "no GPU code at all" in found["architectures"]
     assert "imports" not in found
 
@@ -92,27 +108,27 @@ def nvcc(toolchain, tree, *gencodes, name="extra.so"):
     subprocess.run([*command, *gencodes, source, "-o", tree / name], check=True)
 
 
-def test_ptx_is_refused(toolchain, tree, failures):
-    nvcc(toolchain, tree, "-arch=sm_90")
-    assert "extra.so holds PTX" in failures()["architectures"]
+def test_ptx_is_refused(toolchain, plain_tree, plain_failures):
+    nvcc(toolchain, plain_tree, "-arch=sm_90")
+    assert "extra.so holds PTX" in plain_failures()["architectures"]
 
 
-def test_an_architecture_too_many_is_refused(toolchain, tree, failures):
-    nvcc(toolchain, tree, *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)))
-    assert "sm80 and sm90, but the tag says sm90" in failures()["architectures"]
+def test_an_architecture_too_many_is_refused(toolchain, plain_tree, plain_failures):
+    nvcc(toolchain, plain_tree, *(f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)))
+    assert "sm80 and sm90, but the tag says sm90" in plain_failures()["architectures"]
 
 
 @pytest.mark.parametrize(("wrong", "right"), [("a", "b"), ("b", "a")])
-def test_binaries_of_one_name_are_each_seen(toolchain, tree, failures, wrong, right):
-    nvcc(toolchain, tree, "-gencode=arch=compute_100,code=sm_100", name=f"{wrong}/libk.so")
-    nvcc(toolchain, tree, "-gencode=arch=compute_90,code=sm_90", name=f"{right}/libk.so")
-    assert f"{wrong}/libk.so holds code for sm100" in failures()["architectures"]
+def test_binaries_of_one_name_are_each_seen(toolchain, plain_tree, plain_failures, wrong, right):
+    nvcc(toolchain, plain_tree, "-gencode=arch=compute_100,code=sm_100", name=f"{wrong}/libk.so")
+    nvcc(toolchain, plain_tree, "-gencode=arch=compute_90,code=sm_90", name=f"{right}/libk.so")
+    assert f"{wrong}/libk.so holds code for sm100" in plain_failures()["architectures"]
 
 
-def test_damaged_gpu_code_is_refused(tree, failures):
-    content, magic = library(tree).read_bytes(), (0xBA55ED50).to_bytes(4, "little")
-    library(tree).write_bytes(b"oops".join(content.rsplit(magic, 1)))
-    assert "is damaged" in failures()["architectures"]
+def test_damaged_gpu_code_is_refused(plain_tree, plain_failures):
+    content, magic = library(plain_tree).read_bytes(), (0xBA55ED50).to_bytes(4, "little")
+    library(plain_tree).write_bytes(b"oops".join(content.rsplit(magic, 1)))
+    assert "is damaged" in plain_failures()["architectures"]
 
 
 def test_a_requirement_with_an_address_is_refused_and_not_fetched(tree, failures, tmp_path):
@@ -149,9 +165,9 @@ def test_a_file_that_record_does_not_cover_is_refused(tiny_wheel, tmp_path):
     )
 
 
-def test_a_symbol_that_rhel_8_lacks_is_refused(toolchain, tree, failures):
+def test_a_symbol_that_rhel_8_lacks_is_refused(toolchain, plain_tree, plain_failures):
     """Linked against a glibc whose symbol has the version 2.34, as a new distribution's would be."""
-    work, gcc = tree.parent, [toolchain.compilers.cc, "-shared", "-fPIC", "-nostdlib"]
+    work, gcc = plain_tree.parent, [toolchain.compilers.cc, "-shared", "-fPIC", "-nostdlib"]
     (work / "libc.c").write_text("int pthread_create() { return 0; }\n")
     (work / "versions").write_text("GLIBC_2.34 { pthread_create; };\n")
     (work / "use.c").write_text("int pthread_create(); int f() { return pthread_create(); }\n")
@@ -160,9 +176,9 @@ def test_a_symbol_that_rhel_8_lacks_is_refused(toolchain, tree, failures):
         cwd=work,
         check=True,
     )
-    subprocess.run([*gcc, "use.c", "new.so", "-o", tree / "use.so"], cwd=work, check=True)
-    patchelf("--add-needed", "libm.so.6", tree / "use.so")
-    assert "GLIBC_2.34" in failures()["platform"]
+    subprocess.run([*gcc, "use.c", "new.so", "-o", plain_tree / "use.so"], cwd=work, check=True)
+    patchelf("--add-needed", "libm.so.6", plain_tree / "use.so")
+    assert "GLIBC_2.34" in plain_failures()["platform"]
 
 
 def test_a_library_that_only_the_build_machine_has_is_refused(tree, failures):
@@ -172,10 +188,10 @@ def test_a_library_that_only_the_build_machine_has_is_refused(tree, failures):
     assert "tiny does not import under torch 2.11" in found["imports"]
 
 
-def test_a_module_that_crashes_python_is_a_finding(tree, failures):
-    (tree / "tiny").mkdir()
-    (tree / "tiny" / "__init__.py").write_text("import os; os.abort()\n")
-    assert "dies of signal 6" in failures()["imports"]
+def test_a_module_that_crashes_python_is_a_finding(plain_tree, plain_failures):
+    (plain_tree / "plain").mkdir()
+    (plain_tree / "plain" / "__init__.py").write_text("import os; os.abort()\n")
+    assert "dies of signal 6" in plain_failures()["imports"]
 
 
 def test_what_is_no_wheel_is_bad_input(tiny_wheel, tmp_path):
