@@ -43,12 +43,18 @@ def copy_tiny(folder):
     return Path(shutil.copytree(TINY, folder / "tiny"))
 
 
+def renamed_plain(folder):
+    """The extension that builds in seconds, under a name of its own. Its objects may come from the cache."""
+    recipe = Path(shutil.copytree(PLAIN, folder / "plain"))
+    edit(recipe / "recipe.toml", 'name = "plain"', f'name = "plain{secrets.token_hex(4)}"')
+    return recipe
+
+
 def copy_plain(folder):
-    """The extension that builds in seconds, under a name of its own and with kernels that no cache has."""
-    name, recipe = f"plain{secrets.token_hex(4)}", Path(shutil.copytree(PLAIN, folder / "plain"))
-    edit(recipe / "recipe.toml", 'name = "plain"', f'name = "{name}"')
+    """The same with kernels that no cache has, which triples the cost of its build."""
+    recipe = renamed_plain(folder)
     for kernel in recipe.glob("source/*.cu"):
-        edit(kernel, "__global__", f"// {name}\n__global__")
+        edit(kernel, "__global__", f"// {secrets.token_hex(4)}\n__global__")
     return recipe
 
 
@@ -103,7 +109,10 @@ def commit(folder):
 def eventually(condition, patience=300):
     """Wait for something that must happen. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + patience
+    pause = 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        # Asking a server without rest would take a core from the work that is being waited for.
+        time.sleep(pause)
+        pause = min(2 * pause, 0.5)
     return result

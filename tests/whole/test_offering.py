@@ -15,12 +15,12 @@ from farm.combos.wheel_info import WheelInfo
 from farm.planning import plan
 from farm.store import open_store
 from tests.client.helpers import H100
-from tests.support import PLAIN, build, copy_plain, edit, wheelfarm, wheelfarm_json
+from tests.support import PLAIN, build, edit, renamed_plain, wheelfarm, wheelfarm_json
 
 
 @pytest.mark.parametrize(("target", "runs_on_sm103"), [("100a", False), ("100f", True)])
 def test_code_for_one_exact_gpu_is_offered_to_no_other(tmp_path, target, runs_on_sm103):
-    recipe, store = copy_plain(tmp_path), tmp_path / "store"
+    recipe, store = renamed_plain(tmp_path), tmp_path / "store"
     flag = f'*["-gencode=arch=compute_{target},code=sm_{target}"] * (name == "two")'
     edit(recipe / "source/setup.py", '"-c",', f'{flag}, "-c",')
     name = build(recipe, store, "--arch", "sm100")[0].name.partition("-")[0]
@@ -59,7 +59,7 @@ def test_a_foreign_name_keeps_the_suffix():
 
 
 def test_a_yanked_wheel_is_not_called_built_and_not_served_as_the_one_to_install(tmp_path):
-    recipe, store = copy_plain(tmp_path), tmp_path / "store"
+    recipe, store = renamed_plain(tmp_path), tmp_path / "store"
     wheel, _ = build(recipe, store)
     wheelfarm("yank", wheel.name, "--reason", "wrong results", "--store", store)
     (row,) = wheelfarm_json("plan", recipe, "--store", store)["builds"]

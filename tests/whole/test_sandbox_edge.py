@@ -13,7 +13,7 @@ from farm.errors import FarmError
 from farm.hashing import file_digest
 from farm.system.folders import cache_root
 from tests.store.wheels import make_wheel
-from tests.support import build, commit, copy_plain, edit, git, served, wheelfarm
+from tests.support import build, commit, copy_plain, edit, git, renamed_plain, served, wheelfarm
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def host(tmp_path):
 
 @pytest.fixture
 def recipe(tmp_path):
-    return copy_plain(tmp_path)
+    return renamed_plain(tmp_path)
 
 
 def add_to_release(recipe, line):
@@ -192,7 +192,8 @@ def test_the_script_cannot_redirect_the_compilers(recipe):
     assert "Read-only file system" in failure(recipe)
 
 
-def test_the_script_learns_nothing_of_the_builders_folders_through_the_wrapper(recipe, host):
+def test_the_script_learns_nothing_of_the_builders_folders_through_the_wrapper(host, tmp_path):
+    recipe = copy_plain(tmp_path)  # a cached file has no command in the log
     flags = f'"-I{host}", "-I{host}/missing", "-c",'
     edit(recipe / "source/setup.py", '"-c",', flags)
     build(recipe, recipe.parent / "store")

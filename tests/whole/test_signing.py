@@ -15,7 +15,7 @@ from farm.store import open_store
 from tests.client.helpers import H100
 from tests.programs import openssl
 from tests.store.wheels import make_wheel
-from tests.support import build, copy_plain, edit, served, wheelfarm
+from tests.support import build, edit, renamed_plain, served, wheelfarm
 
 
 def make_keys(folder, *algorithm):
@@ -51,7 +51,7 @@ def install(index, folder, *public_keys, status=0):
 
 
 def test_a_built_wheel_is_signed_and_its_script_cannot_read_the_key(tmp_path, keys):
-    recipe, store = copy_plain(tmp_path), tmp_path / "store"
+    recipe, store = renamed_plain(tmp_path), tmp_path / "store"
     look = f"import os\nassert os.path.exists('{keys[1]}')\nassert os.system('grep -q KEY {keys[0]}') != 0"
     edit(recipe / "source/setup.py", "CUDA =", f"{look}\nCUDA =")
     assertion = f"assertion = [{{ code = {json.dumps(look)}, reason = 'It reads the key.' }}]"
@@ -75,7 +75,7 @@ def test_a_built_wheel_is_signed_and_its_script_cannot_read_the_key(tmp_path, ke
 
 
 def test_a_key_is_used_only_where_it_can_be_hidden(tmp_path, keys):
-    recipe = copy_plain(tmp_path)
+    recipe = renamed_plain(tmp_path)
     command = ["build", recipe, "--store", tmp_path / "store", "--signing-key"]
     without = wheelfarm(*command, keys[0], env={"WHEELFARM_SANDBOX": "off"}, status=2)
     assert "could read the signing key" in without.stderr

@@ -8,7 +8,7 @@ import index_server
 from farm.store import open_store
 from tests.client.helpers import Venv
 from tests.store.wheels import make_wheel
-from tests.support import ROOT, TINY, copy_plain, edit, stored_wheel, wheelfarm, wheelfarm_json
+from tests.support import ROOT, TINY, edit, renamed_plain, stored_wheel, wheelfarm, wheelfarm_json
 
 STACK = """
 name = "both"
@@ -20,7 +20,7 @@ matrix = [{{ cuda = "13.0", torch = "2.11", python = "3.12", arch = "sm90" }}]
 
 
 def write_stack(folder):
-    copy_plain(folder)
+    renamed_plain(folder)
     (folder / "stack.toml").write_text(STACK.format(tiny=TINY))
     return folder
 

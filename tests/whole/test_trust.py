@@ -17,7 +17,7 @@ from in_toto_attestation.v1.statement import Statement
 import index_server
 from farm.hashing import file_digest
 from farm.store import open_store
-from tests.support import PLAIN, build, copy_plain, edit, wheelfarm, wheelfarm_json
+from tests.support import PLAIN, build, copy_plain, edit, renamed_plain, wheelfarm, wheelfarm_json
 
 # It runs as the build script, and again when the gate imports the wheel.
 LOOK_AROUND = """
@@ -42,7 +42,7 @@ def test_building_twice_from_cold_in_different_folders_gives_the_same_bytes(tmp_
     ("mode", "said"), [("auto", "bubblewrap"), ("OFF", "none: WHEELFARM_SANDBOX is off")]
 )
 def test_upstreams_code_has_no_credentials_and_in_the_sandbox_no_home_network_or_cache(tmp_path, mode, said):
-    recipe, home, objects = copy_plain(tmp_path), tmp_path / "home", os.environ["WHEELFARM_OBJECTS"]
+    recipe, home, objects = renamed_plain(tmp_path), tmp_path / "home", os.environ["WHEELFARM_OBJECTS"]
     home.mkdir()
     (secret := home / "credentials").write_text("hunter2")
     cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
@@ -65,7 +65,7 @@ def test_a_compiler_sees_no_more_than_the_script(tmp_path):
 
 
 def test_a_link_that_the_script_leaves_brings_no_file_of_ours_into_the_wheel(tmp_path):
-    recipe = copy_plain(tmp_path)
+    recipe = renamed_plain(tmp_path)
     (private := tmp_path / "private").write_text("hunter2")
     edit(recipe / "source/setup.py", "setup(name", f"os.symlink({str(private)!r}, 'LICENSE.txt')\nsetup(name")
     refused = wheelfarm("build", recipe, "--store", tmp_path / "store", status=1)

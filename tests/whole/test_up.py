@@ -11,7 +11,7 @@ import pytest
 
 from farm.combos import FALLBACK
 from farm.fetch import network
-from farm.toolchain import managed
+from farm.toolchain import bytecode, managed
 from tests.support import ROOT, TINY, running, wheelfarm
 
 UV = [sys.executable, "-m", "uv"]
@@ -40,7 +40,8 @@ def up(program, folder, *arguments):
 
 def run_pip_line(line, folder, module):
     """torch is there already, by hard links, to spare each run its 3 GB."""
-    python = managed.environment(FALLBACK).facts.base_prefix / "bin" / "python"
+    environment = managed.environment(FALLBACK).facts
+    python = environment.base_prefix / "bin" / "python"
     uv("venv", "--quiet", "--python", python, folder / "user")
     uv(
         "pip",
@@ -58,10 +59,12 @@ def run_pip_line(line, folder, module):
     subprocess.run(
         [folder / "user/bin/pip", *arguments], check=True, env=env | {"PIP_CONFIG_FILE": os.devnull}
     )
+    # uv installs no bytecode, and compiling torch's would take longer than all the rest.
+    bytecode.copy_to_cache_prefix(environment.prefix, folder / "user", folder / "bytecode")
+    bytecode.copy_to_cache_prefix(environment.base_prefix, environment.base_prefix, folder / "bytecode")
     code = f"import torch, {module}; print(torch.__version__, {module}.__file__)"
-    version, file = subprocess.check_output(
-        [folder / "user/bin/python", "-c", code], text=True, cwd=folder
-    ).split()
+    command = [folder / "user/bin/python", "-X", f"pycache_prefix={folder / 'bytecode'}", "-c", code]
+    version, file = subprocess.check_output(command, text=True, cwd=folder).split()
     assert version == "2.11.0+cu130"
     assert file.startswith(str(folder / "user"))
 
