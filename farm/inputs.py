@@ -180,6 +180,11 @@ def read_json(file: Path, limit: int, kind: str) -> Any:
     return document
 
 
+def count_json_values(content: bytes) -> int:
+    """An upper bound, to check before JSON is parsed. Once parsed, even `{}` takes hundreds of bytes."""
+    return sum(map(content.count, (b",", b"[", b"{")))
+
+
 def _quote_line(text: str, number: int) -> str:
     """With escapes, which show a cause that cannot be seen, such as a no-break space."""
     line = text.split("\n", number)[number - 1].strip(" \t\r")

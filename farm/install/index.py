@@ -14,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from farm.combos.tag import MAX_FILENAME_LENGTH
 from farm.errors import FarmError
 from farm.fetch.limited_http import MAX_PAGE_BYTES, OverLimit
+from farm.inputs import count_json_values
 from farm.install.candidate import Candidate
 from farm.install.connection import IndexAddress, index_session
 from farm.install.token import (
@@ -157,9 +158,7 @@ class Index:
         with self._get(path, stream=False) as response:
             content = response.content
         wrong_answer = f"{self.root}/{path} is not a wheelfarm index's answer"
-        # Values are counted before parsing, since each takes many times the two bytes that can spell it.
-        value_count = content.count(b",") + content.count(b"[") + content.count(b"{")
-        if value_count > MAX_ANSWER_VALUES:
+        if count_json_values(content) > MAX_ANSWER_VALUES:
             raise FarmError(f"{wrong_answer}: it has more values than the limit of {MAX_ANSWER_VALUES:,}.")
         try:
             return model.model_validate_json(content)

@@ -8,6 +8,7 @@ from packaging.utils import NormalizedName, canonicalize_name, canonicalize_vers
 
 from farm.combos.tag import manylinux_of
 from farm.errors import BadInput
+from farm.inputs import count_json_values
 
 FORMAT = 1
 MARKER = "wheelfarm-store.json"
@@ -93,13 +94,8 @@ def damaged(key: str, sha256: str) -> str:
     return f"damaged/{sha256[:16]}/{key}"
 
 
-def count_values(content: bytes) -> int:
-    """An upper bound on the values in some JSON. Once parsed, even `{}` takes hundreds of bytes."""
-    return sum(map(content.count, (b",", b"[", b"{")))
-
-
 def fits_a_document(content: bytes) -> bool:
-    return len(content) <= MAX_DOCUMENT_BYTES and count_values(content) <= MAX_DOCUMENT_VALUES
+    return len(content) <= MAX_DOCUMENT_BYTES and count_json_values(content) <= MAX_DOCUMENT_VALUES
 
 
 def max_bytes(key: str) -> int | None:

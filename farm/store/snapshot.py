@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
+from farm.inputs import count_json_values
 from farm.store import layout
 from farm.store.objects import Damaged, Objects
 from farm.store.proof import Evidence, Stored, Strings
@@ -114,7 +115,7 @@ def _lines(content: bytes) -> Iterator[bytes]:
     values_left = max(layout.MAX_DOCUMENT_VALUES, _MAX_VALUES_PER_PACKED_BYTE * len(content))
     with gzip.open(io.BytesIO(content)) as file:
         while line := file.readline(_MAX_LINE_BYTES + 1):
-            values = layout.count_values(line)
+            values = count_json_values(line)
             bytes_left -= len(line)
             values_left -= values
             if bytes_left < 0 or values_left < 0 or len(line) > _MAX_LINE_BYTES or values > _MAX_LINE_VALUES:
