@@ -16,7 +16,7 @@ _PIP_SUFFIX = re.compile(r"/(simple(/[^/]+)?|whl/(cu|rocm)\d.*)$")
 _PLAIN_HOST_AND_PATH = re.compile(r"[\w.:\[\]-]+(/[\w.~%+/-]*)?")
 # It does not repeat the address, in which the token could not be told from the rest.
 _MALFORMED = (
-    "--index is not the address of an index, such as https://example.org/wheels. "
+    "{option} is not the address of an index, such as https://example.org/wheels. "
     "In a token, write / as %2F, # as %23 and ? as %3F."
 )
 
@@ -36,25 +36,25 @@ class IndexAddress:
         return password or user
 
     @classmethod
-    def parse(cls, url: str) -> "IndexAddress":
+    def parse(cls, url: str, option: str = "--index") -> "IndexAddress":
         url = url.strip()
         has_scheme = "://" in url
         try:
             parts = urlsplit(url if has_scheme else f"http://{url}")
             _ = parts.port  # This raises for a port that is not a number.
         except ValueError:
-            raise BadInput(_MALFORMED) from None
+            raise BadInput(_MALFORMED.format(option=option)) from None
         host = parts.netloc.rpartition("@")[2]
         host_and_path = host + _PIP_SUFFIX.sub("", parts.path.rstrip("/"))
         if parts.scheme not in ("http", "https") or not _PLAIN_HOST_AND_PATH.fullmatch(host_and_path):
-            raise BadInput(_MALFORMED)
+            raise BadInput(_MALFORMED.format(option=option))
         # After an unescaped ? or # in a token, the start of that token would be taken for the host.
         if "@" in parts.query or "@" in parts.fragment:
-            raise BadInput(_MALFORMED)
+            raise BadInput(_MALFORMED.format(option=option))
         # To assume http for another machine would send the token, and fetch the wheels, unprotected.
         if not has_scheme and parts.hostname not in _LOOPBACK_HOSTS:
             raise BadInput(
-                f"--index needs its scheme. Write https://{host_and_path}, or http:// if it has no TLS."
+                f"{option} needs its scheme. Write https://{host_and_path}, or http:// if it has no TLS."
             )
         credentials = None
         if parts.username or parts.password:
