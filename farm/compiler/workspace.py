@@ -88,15 +88,10 @@ class Workspace:
             links |= {f"bin/{name}": Path(prefix + name) for name in _BINUTILS}
         if headers := self.build_environment.library_headers:
             links["libraries"] = next(headers.glob("targets/*/include"))
-        if self._has_torch_headers_in_prefix():
+        if self.build_environment.environment.facts.torch_headers == links["prefix"]:
             self._create_site_view(links.pop("site"), links["prefix"])
         for name, target in links.items():
             (self.root / name).symlink_to(target)
-
-    def _has_torch_headers_in_prefix(self) -> bool:
-        """conda-forge moves them out of torch's folder, to where it keeps all libraries' headers."""
-        site, prefix = self._python_links.get("site"), self._python_links["prefix"]
-        return bool(site and not (site / "torch/include/ATen").exists() and (prefix / "ATen").exists())
 
     def _create_site_view(self, site: Path, prefix_headers: Path) -> None:
         """Show torch's headers where its wheels have them, so that kernels compile by the same command."""

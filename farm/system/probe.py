@@ -61,6 +61,15 @@ class Interpreter(BaseModel):
     gpu_error: str | None = None
     """What torch said when it could not reach the GPUs."""
 
+    @property
+    def torch_headers(self) -> Path | None:
+        """The folder that holds them."""
+        if not self.site:
+            return None
+        usual, shared = self.site / "torch" / "include", self.base_prefix / "include"
+        # conda-forge moves them out of torch's folder, to where it keeps all libraries' headers.
+        return shared if (shared / "ATen").exists() and not (usual / "ATen").exists() else usual
+
 
 def active_python() -> Path:
     """The user's Python, which need not be the one that runs wheelfarm."""
