@@ -12,10 +12,10 @@ import zstandard
 from farm.binaries.elf import DamagedLibrary, SharedLibrary
 from farm.combos import Arch
 
-_FATBIN = 0xBA55ED50
-_FATBIN_HEADER = struct.Struct("<I2xHQ")
-_FATBIN_ENTRY = struct.Struct("<H2xIQ12xI8xQ")
-_PTX, _CUBIN = 1, 2
+FATBIN_MAGIC = 0xBA55ED50
+FATBIN_HEADER = struct.Struct("<I2xHQ")
+FATBIN_ENTRY = struct.Struct("<H2xIQ12xI8xQ")
+PTX, _CUBIN = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 
 _BUNDLE, _COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
@@ -133,22 +133,22 @@ def _unpack(layout: struct.Struct, data: memoryview, offset: int) -> tuple[int, 
 
 def _read_fatbin(section: memoryview, start: int) -> tuple[set[Code], int]:
     """NVIDIA's format. Only payloads are compressed, never these headers."""
-    magic, header_size, size = _unpack(_FATBIN_HEADER, section, start)
-    if magic != _FATBIN or header_size < _FATBIN_HEADER.size:
+    magic, header_size, size = _unpack(FATBIN_HEADER, section, start)
+    if magic != FATBIN_MAGIC or header_size < FATBIN_HEADER.size:
         raise DamagedLibrary(f"no fat binary starts at byte {start}")
     entry, end = start + header_size, start + header_size + size
     if end > len(section):
         raise DamagedLibrary("a fat binary is cut short")
     codes, count = set(), 0
     while entry < end:
-        kind, header_size, size, number, flags = _unpack(_FATBIN_ENTRY, section, entry)
+        kind, header_size, size, number, flags = _unpack(FATBIN_ENTRY, section, entry)
         entry += header_size + size
-        if header_size < _FATBIN_ENTRY.size or entry > end:
+        if header_size < FATBIN_ENTRY.size or entry > end:
             raise DamagedLibrary("an entry does not fit its fat binary")
         count += 1
         _require_few_targets(count)
-        if kind in (_PTX, _CUBIN):
-            codes.add(_nvidia_code(number, flags, kind == _PTX))
+        if kind in (PTX, _CUBIN):
+            codes.add(_nvidia_code(number, flags, kind == PTX))
     return codes, end
 
 

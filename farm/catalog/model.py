@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from farm.catalog import fields
 from farm.catalog.fields import Many, Some, Table
 from farm.catalog.matrix import Incompatible, Row, within
-from farm.combos import Combination
+from farm.combos import Arch, Archs, Combination
 
 MAX_RULES = 200
 """For the lists of a release that are gone through for each of its builds."""
@@ -61,6 +61,19 @@ class Trim(Table):
         return tuple(pattern.replace("{size}", str(size)) for pattern in self.files for size in dropped)
 
 
+class SharedPtx(Table):
+    """Kernels that do nothing better on a GPU newer than `arch`, so that its PTX serves all newer ones."""
+
+    arch: fields.OneArch
+    files: Many[fields.InnerPath] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _is_nvidias(self) -> Self:
+        if self.arch.kind != "cuda":
+            raise ValueError(f"PTX is NVIDIA's, so arch cannot be {self.arch}.")
+        return self
+
+
 class Cost(Table):
     """What such files take for one architecture, until this machine has timed them."""
 
@@ -105,7 +118,9 @@ class Release(Table):
     system_libraries: Many[str] = ()
     torch_free: Many[fields.InnerPath] = ()
     torch_free_std: fields.CxxStandard = 17
+    torch_free_numbers: bool = False
     lean: Many[fields.InnerPath] = ()
+    shared_ptx: SharedPtx | None = None
     trim: Trim | None = None
     cost: Many[Cost] = Field((), max_length=MAX_RULES)
     incompatible: Many[Incompatible] = Field((), max_length=MAX_RULES)
@@ -121,6 +136,14 @@ class Release(Table):
             for companion in self.companion
             if companion.cuda is None or within(cuda, companion.cuda)
         ]
+
+    def ptx_arch(self, file: str, archs: Archs) -> Arch | None:
+        """The architecture whose PTX this file's machine code is made from, if it shares one."""
+        shared = self.shared_ptx
+        if not (shared and fields.matches(file, shared.files)):
+            return None
+        # PTX serves only its own architecture and newer ones.
+        return shared.arch if all(arch.kind == "cuda" and arch >= shared.arch for arch in archs) else None
 
     @property
     def all_patches(self) -> list[str]:

@@ -192,11 +192,14 @@ class KernelsWorkflow:
             await self._compile_and_answer(oldest)
 
     def _waiting_with_same_kernels(self, order: BuildOrder) -> list[str]:
-        """Within a family, another version of the recipe or another trim means other files."""
+        """Within a family, another version of the recipe, another trim or another GPU means other objects.
+
+        They are compiled in turn, so that GPUs which share their PTX find it in the cache.
+        """
         return [
             filename
             for filename, other in self._waiting.items()
-            if (other.recipe, other.trim) == (order.recipe, order.trim)
+            if (other.recipe, other.trim, other.archs) == (order.recipe, order.trim, order.archs)
         ]
 
     async def _compile_and_answer(self, order: BuildOrder) -> None:

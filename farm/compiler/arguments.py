@@ -24,6 +24,8 @@ _ALIASES = {
     "--cuda-gpu-arch": "--offload-arch",
     "--compile": "-c",
     "--device-c": "-dc",
+    "--relocatable-device-code": "-rdc",
+    "--x": "-x",
     "--std": "-std",
     "-keep-dir": "--keep-dir",
     "-compress-mode": "--compress-mode",
@@ -43,6 +45,7 @@ _WITH_VALUE = {
         "--compress-mode",
         "--offload-arch",
         "--keep-dir",
+        "-rdc",
     ),
 }
 _GLUED = ("-I", "-B", "-D", "-U")

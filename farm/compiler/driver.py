@@ -11,6 +11,8 @@ from farm.catalog import Build
 from farm.compiler.backend import run_backend
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.jobs import CompileJobs, CompileStats
+from farm.compiler.kernels import KernelExchange
+from farm.compiler.look_ahead import LookAhead
 from farm.compiler.scheduler import costs, shared_costs
 from farm.compiler.scheduler.schedule import Scheduler
 from farm.compiler.scheduler.slots import Slots
@@ -40,10 +42,11 @@ def compile_wheel(
     objects: ObjectCache | None,
     jobs: int | None = None,
     on_progress: OnProgress = lambda progress: None,
+    kernels: KernelExchange | None = None,
 ) -> Compiled:
     """Build the source in the workspace into a wheel as upstream would name it."""
     began = time.monotonic()
-    wheel, stats = _run(build, workspace, log, objects, jobs, on_progress, None)
+    wheel, stats = _run(build, workspace, log, objects, jobs, on_progress, None, kernels)
     if not wheel:
         raise _failure(stats, workspace, log)
     effort = Effort(
@@ -85,6 +88,7 @@ def _run(
     jobs: int | None,
     on_progress: OnProgress,
     only: frozenset[str] | None,
+    kernels: KernelExchange | None = None,
 ) -> tuple[Path | None, CompileStats]:
     """With `only`, all other files get empty objects."""
     shared = objects.shared if objects else None
@@ -94,8 +98,10 @@ def _run(
     script_runs: list[process.Finished] = []
     with log.open("ab", buffering=0) as output, closing(Slots(jobs)) as slots:
         scheduler = Scheduler(slots, on_progress)
-        compile_jobs = CompileJobs(build, workspace, scheduler, objects, output, only)
-        with server.answering(FlagRules(build, workspace), compile_jobs), scheduler.dispatching():
+        compile_jobs = CompileJobs(build, workspace, scheduler, objects, output, only, kernels)
+        # A second copy of the script hands its objects over through the cache, and is of no use without.
+        look_ahead = LookAhead(build, workspace, compile_jobs, slots.limit if objects else 1)
+        with look_ahead, server.answering(FlagRules(build, workspace), look_ahead), scheduler.dispatching():
             wheel = run_backend(build, workspace, output, script_runs.append)
     stats = compile_jobs.stats
     # The script has failed too, but the cause is on our side, such as the store or the disk.

@@ -1,36 +1,27 @@
 """One file's way through the cache, the queue and the compiler."""
 
-import re
-import shlex
-import signal
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 from typing import IO
 
 from farm.catalog import Build, matches
 from farm.compiler.cache.local import ObjectCache
+from farm.compiler.cxx_file import CxxFile, PrecompiledHeaders
 from farm.compiler.invocation import CompilerRunner
+from farm.compiler.kernel_file import KernelFile
+from farm.compiler.kernels import KernelExchange
 from farm.compiler.scheduler import capacity, costs
 from farm.compiler.scheduler.schedule import Cancelled, ScheduledJob, Scheduler
 from farm.compiler.scheduler.slots import Claim
+from farm.compiler.steps import CompilerFailed, FileSteps
 from farm.compiler.workspace import Workspace
 from farm.compiler.wrapper.flags import CompileCommand
 from farm.system import process
 
-_ATTEMPTS = 3
 # A file's peak memory differs a little from one compile to the next.
 _MEMORY_MARGIN = 1.15
-# No machine has this much, and a job that fits nowhere is started only when nothing else runs.
-_ALL_MEMORY = 1 << 50
-_OUT_OF_MEMORY = re.compile(
-    r"\bKilled\b|signal 9\b|out of memory|bad_alloc|Cannot allocate memory|memory exhausted"
-)
-# As we see a process that was killed, and as a shell or bubblewrap reports one.
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 @dataclass
@@ -50,6 +41,14 @@ class CompileStats:
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Each file is handled in a thread of its own."""
 
+    def add_work_of(self, other: "CompileStats") -> None:
+        self.hits += other.hits
+        self.misses += other.misses
+        self.retries += other.retries
+        self.cpu_seconds += other.cpu_seconds
+        self.peak_memory = max(self.peak_memory, other.peak_memory)
+        self.compiled |= other.compiled
+
 
 class CompileJobs:
     def __init__(
@@ -60,15 +59,25 @@ class CompileJobs:
         objects: ObjectCache | None,
         log: IO[bytes],
         only: frozenset[str] | None = None,
+        kernels: KernelExchange | None = None,
     ) -> None:
         """With `only`, other files get empty objects. With no file in it, this is a survey of the cache."""
         self.stats = CompileStats()
+        self.on_slot: Callable[[], None] = lambda: None
+        """Called when a file that the cache lacks gets its slot."""
         self._build, self._scheduler, self._objects, self._log = build, scheduler, objects, log
-        self._only = only
+        self._workspace, self._only, self._kernels = workspace, only, kernels
         self._runner = CompilerRunner(build, workspace, objects)
+        self._headers = PrecompiledHeaders(scheduler.slots.limit)
         self._measured_costs = costs.history(build)
         # Look-ups and empty objects are too short to wait for a job slot, but hundreds arrive at once.
         self._quick_work = threading.Semaphore(capacity.allowed_cores())
+
+    def in_workspace(self, workspace: Workspace) -> "CompileJobs":
+        """For another copy of the same build, with the same slots and cache."""
+        return CompileJobs(
+            self._build, workspace, self._scheduler, self._objects, self._log, self._only, self._kernels
+        )
 
     def run(self, call: CompileCommand, batch: str) -> tuple[int, str]:
         """Make the call's object. Returns the exit status and output for the build script."""
@@ -83,107 +92,106 @@ class CompileJobs:
             raise
         return finished.status, finished.output
 
-    def _is_wanted(self, call: CompileCommand) -> bool:
-        if self._is_trimmed_away(call):
-            return False
-        # A probe is always compiled, or the script would draw wrong conclusions about the compiler.
-        return self._only is None or call.is_probe or call.name in self._only
+    def from_cache(self, call: CompileCommand, *, is_counted: bool) -> process.Finished | None:
+        """Make the object only if no compiler has to run. It is no job for the scheduler."""
+        steps = self._steps_for(call, batch="")
+        file = self._file_for(call, steps)
+        found = file.find()
+        self._add_usage(steps)
+        if found and is_counted:
+            self._count(call, file, steps)
+        return found.finished if found else None
 
-    def _is_trimmed_away(self, call: CompileCommand) -> bool:
-        return matches(call.name, self._build.left_out)
+    def empty(self, call: CompileCommand) -> process.Finished:
+        with self._quick_work:
+            return self._runner.empty(call)
+
+    def wants(self, name: str) -> bool:
+        """Whether this file of the source is to be compiled, should the script ask for it."""
+        return not self._is_trimmed_away(name) and (self._only is None or name in self._only)
+
+    def note(self, text: str) -> None:
+        self._log.write(f"wheelfarm: {text}\n".encode(errors="replace"))
+
+    def _is_wanted(self, call: CompileCommand) -> bool:
+        # A probe is always compiled, or the script would draw wrong conclusions about the compiler.
+        return self.wants(call.name) or (call.is_probe and not self._is_trimmed_away(call.name))
+
+    def _is_trimmed_away(self, name: str) -> bool:
+        return matches(name, self._build.left_out)
 
     def _leave_out(self, call: CompileCommand) -> process.Finished:
         """The script still expects an object, so it gets an empty one."""
         is_survey = self._only == frozenset()
-        if is_survey and not self._is_trimmed_away(call):
-            is_cached = self._from_cache(call) is not None
+        if is_survey and not self._is_trimmed_away(call.name):
+            is_cached = self.from_cache(call, is_counted=True) is not None
             with self.stats.lock:  # one file may be compiled into several extensions
                 self.stats.cached[call.name] = is_cached and self.stats.cached.get(call.name, True)
-        with self._quick_work:
-            return self._runner.empty(call)
+        return self.empty(call)
 
     def _make(self, call: CompileCommand, batch: str) -> process.Finished:
-        seconds, memory = costs.expected(self._build, call.name, self._measured_costs)
-        job = ScheduledJob(call.name, batch, seconds, Claim(memory=int(memory * _MEMORY_MARGIN)))
-        with self._scheduler.tracking(job):
-            finished = self._from_cache(call) or self._compile(job, call)
-            if finished.status != 0:
-                self.stats.failure = (call, finished.output)
+        steps = self._steps_for(call, batch)
+        with self._scheduler.tracking(steps.job):
+            file = self._file_for(call, steps)
+            try:
+                made = file.make()
+            except CompilerFailed as failure:
+                self.stats.failure = (call, failure.finished.output)
                 # ninja would let the other files run on, for hours.
                 self._scheduler.cancel(batch)
-        return finished
+                return failure.finished
+            finally:
+                self._add_usage(steps)
+            self._count(call, file, steps)
+        return made.finished
 
-    def _from_cache(self, call: CompileCommand) -> process.Finished | None:
-        with self._quick_work:
-            for result in self._runner.look_up(call):
-                self._add_usage(result.finished)
-                if result.was_hit:
-                    self._count_hit(call)
-                    return result.finished
-        return None
+    def _steps_for(self, call: CompileCommand, batch: str) -> FileSteps:
+        seconds, memory = costs.expected(self._build, call.name, self._measured_costs)
+        job = ScheduledJob(call.name, batch, seconds, Claim(memory=int(memory * _MEMORY_MARGIN)))
+        steps = FileSteps(job, self._scheduler, self._runner, self._quick_work, self.note)
+        if not call.is_probe:
+            steps.on_slot = self.on_slot
+        return steps
 
-    def _compile(self, job: ScheduledJob, call: CompileCommand) -> process.Finished:
-        """A compiler that runs out of memory is tried again with twice as much, and at last alone."""
-        finished = self._compile_once(job, call)
-        for attempt in range(2, _ATTEMPTS + 1):
-            if finished.status == 0 or not _ran_out_of_memory(finished):
-                break
-            doubled = 2 * max(job.claim.memory, finished.peak_memory)
-            job.claim.memory = _ALL_MEMORY if attempt == _ATTEMPTS else doubled
-            self._note(f"{call.name}: the compiler ran out of memory; trying again with more room")
-            with self.stats.lock:
-                self.stats.retries += 1
-            finished = self._compile_once(job, call)
-        return finished
+    def _file_for(self, call: CompileCommand, steps: FileSteps) -> KernelFile | CxxFile:
+        if call.tool == self._workspace.device_tool:
+            return KernelFile(call, self._build.release, steps, self._kernels)
+        return CxxFile(call, self._workspace, steps, self._headers)
 
-    def _compile_once(self, job: ScheduledJob, call: CompileCommand) -> process.Finished:
-        self._scheduler.wait_for_slot(job)
-        self._note(shlex.join(self._runner.command(call)))
-        result = self._runner.compile(call, partial(self._on_start, job))
-        self._add_usage(result.finished)
-        if job.cancelled:
-            raise Cancelled
-        if result.not_cached_because:
-            self._note(f"{call.name}: not kept in the cache, since {result.not_cached_because}")
-        if result.finished.status == 0:
-            job.took = time.monotonic() - job.started
-            if result.was_hit:  # another build compiled it while this one waited
-                self._count_hit(call)
+    def _add_usage(self, steps: FileSteps) -> None:
+        with self.stats.lock:
+            self.stats.retries += steps.retries
+            for finished in steps.used:
+                self.stats.cpu_seconds += finished.cpu_seconds
+                self.stats.peak_memory = max(self.stats.peak_memory, finished.peak_memory)
+
+    def _count(self, call: CompileCommand, file: KernelFile | CxxFile, steps: FileSteps) -> None:
+        """A file is a miss if any compiler ran for it."""
+        is_from_a_pack = isinstance(file, KernelFile) and file.is_from_a_pack
+        measured = None
+        if steps.compiled:
+            seconds = sum(finished.cpu_seconds for finished in steps.compiled)
+            memory = max(finished.peak_memory for finished in steps.compiled)
+            steps.job.took = time.monotonic() - steps.job.started
+            self.note(f"{call.name}: {seconds:.1f} CPU-seconds, {memory >> 20} MiB")
+            # With steps from the cache, the time does not tell what the whole file takes.
+            measured = None if steps.has_reused else (seconds, memory)
+        else:
+            self.note(f"{call.name}: from {'a kernel pack' if is_from_a_pack else 'the cache'}")
+        with self.stats.lock:
+            if steps.compiled:
+                self.stats.misses += 1
+                self.stats.compiled.add(call.name)
             else:
-                self._count_miss(call, result.finished)
-        return result.finished
+                self.stats.hits += 1
 
-    def _on_start(self, job: ScheduledJob, pid: int) -> None:
-        self._scheduler.running_as(job, pid)
-        with suppress(OSError):  # when memory runs out, a compiler is to die, not the build
-            Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
-
-    def _add_usage(self, finished: process.Finished) -> None:
-        with self.stats.lock:
-            self.stats.cpu_seconds += finished.cpu_seconds
-            self.stats.peak_memory = max(self.stats.peak_memory, finished.peak_memory)
-
-    def _count_hit(self, call: CompileCommand) -> None:
-        with self.stats.lock:
-            self.stats.hits += 1
-        self._remember_cost(call, None)
-        self._note(f"{call.name}: from the cache")
-
-    def _count_miss(self, call: CompileCommand, finished: process.Finished) -> None:
-        with self.stats.lock:
-            self.stats.misses += 1
-            self.stats.compiled.add(call.name)
-        self._remember_cost(call, (finished.cpu_seconds, finished.peak_memory))
-        self._note(f"{call.name}: {finished.cpu_seconds:.1f} CPU-seconds, {finished.peak_memory >> 20} MiB")
-
-    def _remember_cost(self, call: CompileCommand, measured: tuple[float, int] | None) -> None:
         # An untrusted recipe may bear a trusted one's name, and must not change how that one is scheduled.
-        if not (self._objects and self._objects.untrusted):
-            costs.remember(self._build, call.name, measured, cached=bool(self._objects))
-
-    def _note(self, text: str) -> None:
-        self._log.write(f"wheelfarm: {text}\n".encode(errors="replace"))
-
-
-def _ran_out_of_memory(finished: process.Finished) -> bool:
-    return finished.status in _KILLED or bool(_OUT_OF_MEMORY.search(finished.output))
+        if self._objects and self._objects.untrusted:
+            return
+        costs.remember(
+            self._build,
+            call.name,
+            measured,
+            cached=bool(self._objects) and not is_from_a_pack,
+            is_mergeable=isinstance(file, CxxFile) or file.is_mergeable,
+        )

@@ -14,6 +14,8 @@ from farm.compiler.cache import location
 from farm.system.folders import locked
 
 _MB = 1024 * 1024
+_PTXAS_SHARE = 0.15
+"""Of a kernel file's time for one architecture, as measured on flash-attn. The front end takes the rest."""
 
 
 class FileCost(BaseModel):
@@ -22,6 +24,8 @@ class FileCost(BaseModel):
     memory: int
     cached_for: set[str] = set()
     """The kinds of build for which its object went into the cache."""
+    is_mergeable: bool = True
+    """Whether its object for several architectures is made from those for each."""
 
 
 # On the high side: too little memory would get a compiler killed.
@@ -47,33 +51,41 @@ def _is_kernel(name: str) -> bool:
     return name.endswith((".cu", ".hip"))
 
 
-def _passes(build: Build, name: str) -> int:
-    """A kernel file is compiled once for each architecture."""
-    return len(build.combination.archs) if _is_kernel(name) else 1
+def _passes(build: Build, name: str) -> float:
+    """What a file costs from an empty cache, where one architecture costs 1."""
+    return sum(_steps(build, name).values())
 
 
-def _compilers(build: Build, *, is_kernel: bool) -> str:
+def _compilers(build: Build) -> str:
     combination, host = build.combination, build.host
     torch_build = combination.torch_build
     abi = host.machine.cxx11_abi if host else torch_build and torch_build.cxx11_abi
-    archs = join_archs(combination.archs) if is_kernel else ""
-    return f"{combination.runtime} gcc{build.gcc} abi={abi} host={bool(host)} {archs}"
+    return f"{combination.runtime} {combination.platform} gcc{build.gcc} abi={abi} host={bool(host)}"
 
 
-def _kind(build: Build, name: str) -> str:
-    """The same for all builds that share this file's object."""
-    compilers = _compilers(build, is_kernel=_is_kernel(name))
-    if matches(name, build.release.torch_free):
-        return compilers
-    return f"{compilers} torch{build.combination.torch} py{build.combination.python} {build.trim}"
+def _steps(build: Build, name: str, *, is_mergeable: bool = True) -> dict[str, float]:
+    """A file's compiles with their costs. Each has the same name in all builds that share its object."""
+    combination, kind = build.combination, _compilers(build)
+    if not matches(name, build.release.torch_free):
+        kind += f" torch{combination.torch} py{combination.python} {build.trim}"
+    archs = combination.archs
+    if not _is_kernel(name):
+        return {kind: 1}
+    if ptx_arch := build.release.ptx_arch(name, archs):
+        kind += f" ptx={ptx_arch}"
+        return {kind: 1 - _PTXAS_SHARE} | {f"{kind} {arch}": _PTXAS_SHARE for arch in archs}
+    if is_mergeable and combination.runtime.kind == "cuda":
+        return {f"{kind} {arch}": 1 for arch in archs}
+    return {f"{kind} {join_archs(archs)}": len(archs)}
 
 
 def family(build: Build) -> str:
-    """The same for all builds that share their kernels' objects."""
+    """The same for all builds that share their kernels' objects, or the PTX that those are made from."""
     release = build.release
     if not release.torch_free:
         return build.filename
-    return f"{build.recipe.name} {release.version} {_compilers(build, is_kernel=True)}"
+    archs = "" if release.shared_ptx else join_archs(build.combination.archs)
+    return f"{build.recipe.name} {release.version} {_compilers(build)} {archs}"
 
 
 def seconds_of(build: Build, names: Iterable[str], known: dict[str, FileCost]) -> dict[str, float]:
@@ -93,16 +105,23 @@ def _from_the_recipe(build: Build, name: str) -> FileCost:
     return _UNKNOWN
 
 
-def remember(build: Build, name: str, measured: tuple[float, int] | None, *, cached: bool) -> None:
+def remember(
+    build: Build, name: str, measured: tuple[float, int] | None, *, cached: bool, is_mergeable: bool = True
+) -> None:
     """Written file by file, so that a killed build has still taught the next one."""
     with _editing(build) as files:
         seconds, memory = measured or expected(build, name, files)
         cached_for = _cached_for(files, name)
         if cached:
-            cached_for.add(_kind(build, name))
+            cached_for.update(_steps(build, name, is_mergeable=is_mergeable))
         # Never zero, since the scheduler divides by it.
         seconds_for_one_arch = max(seconds, 0.01) / _passes(build, name)
-        files[name] = FileCost(seconds=seconds_for_one_arch, memory=memory, cached_for=cached_for)
+        # A build for one architecture does not find out, so it leaves what another has found.
+        if len(build.combination.archs) == 1 and name in files:
+            is_mergeable = files[name].is_mergeable
+        files[name] = FileCost(
+            seconds=seconds_for_one_arch, memory=memory, cached_for=cached_for, is_mergeable=is_mergeable
+        )
 
 
 def learn(build: Build, measured: Mapping[str, FileCost]) -> None:
@@ -162,19 +181,21 @@ def estimates(builds: Iterable[Build]) -> list[Estimate]:
 
 
 def _estimate(build: Build, files: list[tuple[str, FileCost]], compiled: set[tuple[str, str]]) -> Estimate:
-    """`compiled` holds each file and kind that an earlier build has made. This build's are added."""
+    """`compiled` holds each file and step that an earlier build has made. This build's are added."""
     cold = cached = 0.0
-    # A plan has thousands of builds, and `_kind` is the same for most files of one.
-    kinds: dict[tuple[bool, bool], str] = {}
+    release = build.release
+    # A plan has thousands of builds, and `_steps` is the same for most files of one.
+    steps: dict[tuple[bool, ...], dict[str, float]] = {}
     for name, cost in files:
-        group = _is_kernel(name), matches(name, build.release.torch_free)
-        if group not in kinds:
-            kinds[group] = _kind(build, name)
-        kind, seconds = kinds[group], cost.seconds * _passes(build, name)
-        cold += seconds
-        if kind not in cost.cached_for and (name, kind) not in compiled:
-            cached += seconds
-        compiled.add((name, kind))
+        shares_ptx = bool(release.shared_ptx and matches(name, release.shared_ptx.files))
+        group = _is_kernel(name), matches(name, release.torch_free), shares_ptx, cost.is_mergeable
+        if group not in steps:
+            steps[group] = _steps(build, name, is_mergeable=cost.is_mergeable)
+        for step, share in steps[group].items():
+            cold += cost.seconds * share
+            if step not in cost.cached_for and (name, step) not in compiled:
+                cached += cost.seconds * share
+            compiled.add((name, step))
     return Estimate(cold, cached)
 
 

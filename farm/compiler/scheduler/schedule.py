@@ -26,6 +26,8 @@ class JobState(StrEnum):
     """It is being looked up in the cache."""
     WAITING = "waiting"
     RUNNING = "running"
+    ASIDE = "aside"
+    """It holds no slot, and needs none until another job has ended."""
     DONE = "done"
 
 
@@ -89,6 +91,11 @@ class Scheduler:
         if job.cancelled:
             raise Cancelled
 
+    def set_aside(self, job: ScheduledJob) -> None:
+        with self._changed:
+            job.state, job.claim.pid = JobState.ASIDE, None
+            self._changed.notify_all()
+
     def running_as(self, job: ScheduledJob, pid: int) -> None:
         with self._changed:
             job.claim.pid = pid
@@ -132,10 +139,8 @@ class Scheduler:
             self._changed.notify_all()
 
     def _progress(self) -> Progress:
-        running, waiting = (
-            self._in(JobState.RUNNING),
-            [*self._in(JobState.WAITING), *self._in(JobState.ARRIVED)],
-        )
+        running = self._in(JobState.RUNNING)
+        waiting = [job for job in self._jobs if job.state not in (JobState.RUNNING, JobState.DONE)]
         pace, now = self._pace(), time.monotonic()
         left = [max(job.seconds * pace - (now - job.started), 1.0) for job in running]
         left += [job.seconds * pace for job in waiting]

@@ -84,12 +84,13 @@ class Slots:
                     running.append(claim)
                     admitted.append(position)
                     free_memory -= claim.memory
-            wants_more = len(admitted) < len(waiting) and len(running) < self._own_limit
+            wants_more = len(admitted) < len(waiting) and len(running) < self.limit
             self._write(running, waiting=wants_more)
         return admitted
 
     @property
-    def _own_limit(self) -> int:
+    def limit(self) -> int:
+        """The most compilers that this build runs at once."""
         return self._jobs or self._cores
 
     def _has_core(self, running: int, others: list[_Entry]) -> bool:
@@ -105,7 +106,7 @@ class Slots:
         else:
             machine_limit = max(len(self._own.cpus) - self._busy_cores(others), 1)
         running_on_machine = running + sum(len(other.claims) for other in competitors)
-        return running < self._own_limit and running_on_machine < machine_limit
+        return running < self.limit and running_on_machine < machine_limit
 
     def _busy_cores(self, others: list[_Entry]) -> int:
         if time.monotonic() - self._load_read > _LOAD_INTERVAL_SECONDS:

@@ -6,16 +6,16 @@ nor its cache key holds a path of this machine.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.catalog import Build, matches
-from farm.combos import Archs, Minor
+from farm.combos import Arch, Archs, Minor
 from farm.compiler.arguments import CompilerOption, parse, unparse
 from farm.compiler.workspace import Workspace
 from farm.hashing import digest
 
-_SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
+SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 _INCLUDE_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
 # With one of these, the compiler makes no object.
 _NO_OBJECT = {"-E", "-S", "-M", "-MM"}
@@ -34,6 +34,11 @@ _NATIVE = re.compile(r"-m(arch|tune|cpu)=native")
 _DEBUG = re.compile(r"-g\d?|-ggdb\d?|-f(debug|file|macro)-prefix-map=.*")
 # torch defines these for every file, and they differ between its releases.
 _TORCH_MACROS = ("PYBIND11_", "TORCH_API_INCLUDE_EXTENSION_H", "Py_LIMITED_API", "_GLIBCXX_USE_CXX11_ABI")
+# With one of these, an object holds code that a later step of nvcc's links into machine code.
+_RELOCATABLE = {
+    CompilerOption("-rdc", "true"),
+    *map(CompilerOption, ("-dc", "-dlto", "--dlink-time-opt", "-lto", "--lto")),
+}
 # CUDA 12.8 has this mode too, but drivers before 550 cannot read it.
 _BEST_COMPRESSION_FROM = Minor(13, 0)
 
@@ -55,11 +60,19 @@ class CompileCommand:
     is_probe: bool = False
     """Whether the script compiles it to learn something about the compiler."""
     env: dict[str, str] = field(default_factory=dict)
+    archs: Archs = ()
+    """Those that nvcc makes machine code for."""
+    ptx_arch: Arch | None = None
+    """If set, the machine code is made from this architecture's PTX, which is compiled once for all."""
+
+    @property
+    def is_relocatable(self) -> bool:
+        return not _RELOCATABLE.isdisjoint(self.options)
 
     @property
     def made(self) -> str:
         """Where the object is left, relative to the build's folder."""
-        return f"objects/{digest([self.source, self.output, self.options])[:16]}.o"
+        return f"objects/{digest([self.source, self.output])[:16]}.o"
 
     @property
     def name(self) -> str:
@@ -89,15 +102,18 @@ class FlagRules:
         torch_free = tool == "nvcc" and matches(name, self.build.release.torch_free)
         options = list(self._portable([option for option in options if option != source_file], cwd))
         options = self._free_of_torch(options) if torch_free else self._bound_to_torch(options, name, tool)
+        if tool == "nvcc":
+            options.insert(0, CompilerOption("-I", "headers/mergeable"))
 
         values = {option.name: option.value for option in asked}
         output = cwd / (values.get("-o") or Path(source).with_suffix(".o").name)
         depfile = values.get("-MF")
         # CMake and setuptools try the compiler out on small files of their own.
         is_probe = not source.startswith("src/") or "CMakeFiles" in cwd.parts
-        return CompileCommand(
+        call = CompileCommand(
             tool, source, tuple(options), output, cwd / depfile if depfile else None, torch_free, is_probe
         )
+        return replace(call, archs=self.build.combination.archs) if tool == "nvcc" else call
 
     def _unscheduled(
         self, tool: str, arguments: Sequence[str], asked: list[CompilerOption], enforced: list[CompilerOption]
@@ -149,8 +165,12 @@ class FlagRules:
 
     def _free_of_torch(self, options: list[CompilerOption]) -> list[CompilerOption]:
         """Nothing is left that differs between torch releases or Pythons, except the C++ ABI."""
+        stand_ins = ["headers/slim"]
+        # Only on request, since they offer less than torch's headers, which other recipes' kernels may read.
+        if self.build.release.torch_free_numbers:
+            stand_ins.append("headers/numbers")
         return [
-            CompilerOption("-I", "headers/slim"),
+            *(CompilerOption("-I", folder) for folder in stand_ins),
             *(option for option in options if not self._comes_from_torch(option)),
             *self.workspace.cuda_includes(),
             # The slim headers include torch's real ones for random numbers.
@@ -204,7 +224,7 @@ def _the_file_to_compile(options: list[CompilerOption]) -> CompilerOption | None
     names = {option.name for option in options}
     if not names & {"-c", "-dc"} or names & _NO_OBJECT:
         return None
-    sources = [option for option in options if _is_file(option) and option.name.endswith(_SOURCE_SUFFIXES)]
+    sources = [option for option in options if _is_file(option) and option.name.endswith(SOURCE_SUFFIXES)]
     return sources[0] if len(sources) == 1 else None
 
 
@@ -223,6 +243,11 @@ def gencodes(archs: Archs, asked: Iterable[CompilerOption]) -> list[CompilerOpti
             target = f"{arch.number}{suffix}"
             options.append(CompilerOption("-gencode", f"arch=compute_{target},code=sm_{target}"))
     return options
+
+
+def target_of(gencode: CompilerOption) -> Arch:
+    """The architecture of one of `gencodes`' options."""
+    return Arch.parse(str(gencode.value).rpartition("=")[2])
 
 
 def _split_host_flags(host_flags: str) -> list[str]:

@@ -1,0 +1,77 @@
+"""The headers of torch that a C++ file is certain to include, before it defines any macro.
+
+Including those ahead of the file changes only the order of declarations, and lets files share one
+precompiled header.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from farm.system import boundary
+
+_OF_TORCH = re.compile(r"(ATen|c10|torch)/[\w/]+\.(h|hpp|cuh)")
+# Each takes ten seconds or more to parse. A file with none of these has too little to gain.
+_LARGE_HEADERS = {"torch/extension.h", "torch/python.h", "torch/torch.h", "torch/script.h", "ATen/ATen.h"}
+_MAX_FILE_BYTES = 4 * 1024**2
+_MAX_FILES = 100
+# A text is matched too, so that `//` or `/*` within it starts no comment.
+_COMMENT_OR_TEXT = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|(?P<text>"[^"\n]*")', re.DOTALL)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)[ \t]*(.*?)\s*?$", re.MULTILINE)
+_INCLUDED = re.compile(r'"(?P<quoted>[^"]+)"|<(?P<angled>[^>]+)>')
+
+
+class _Stop(Exception):
+    """From here on, what is included may depend on a condition or on a macro of the source's."""
+
+
+def torch_includes(file: Path, include_folders: list[Path], source: Path) -> tuple[str, ...]:
+    """In a fixed order. Only the headers within `source` are followed."""
+    found: set[str] = set()
+    read: set[Path] = set()
+
+    def follow(path: Path) -> None:
+        read.add(path)
+        if len(read) > _MAX_FILES:
+            raise _Stop
+        for name, is_quoted in _includes_of(path, source):
+            folders = [path.parent, *include_folders] if is_quoted else include_folders
+            own = _in_the_source(name, folders, source)
+            if own and own not in read:
+                follow(own)
+            elif not own and _OF_TORCH.fullmatch(name):
+                found.add(name)
+
+    # What was found until it stops still holds.
+    with suppress(_Stop, OSError, ValueError, boundary.UnsafeFile):
+        follow(boundary.real_path(file))
+    return tuple(sorted(found)) if found & _LARGE_HEADERS else ()
+
+
+def _in_the_source(name: str, folders: list[Path], source: Path) -> Path | None:
+    for folder in folders:
+        path = boundary.real_path(folder / name)
+        if path.is_relative_to(source) and path.is_file():
+            return path
+    return None
+
+
+def _includes_of(path: Path, source: Path) -> Iterator[tuple[str, bool]]:
+    """Each header's name, and whether it stands in quotes."""
+    text = boundary.read_file(path, source, _MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
+    code = _COMMENT_OR_TEXT.sub(lambda found: found["text"] or " ", text)
+    for directive, argument in _without_guard(_DIRECTIVE.findall(code)):
+        if (directive, argument) == ("pragma", "once"):
+            continue
+        included = _INCLUDED.fullmatch(argument)
+        if directive != "include" or not included:
+            raise _Stop
+        yield included["quoted"] or included["angled"], bool(included["quoted"])
+
+
+def _without_guard(directives: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    match directives:
+        case [("ifndef", tested), ("define", defined), *inside, ("endif", _)] if tested == defined:
+            return inside
+    return directives
