@@ -5,42 +5,63 @@ from dataclasses import replace
 from typing import Any
 
 from farm.catalog import Build, Host, Recipe, Selection, catalogue, expand
-from farm.combos import Combination, Machine, Minor
-from farm.combos.combination import AXES, completed
-from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos import FALLBACK, Combination, Machine, Minor
+from farm.combos.combination import ALL_AXES, AXES, completed
+from farm.combos.processors import PROCESSORS
 from farm.errors import Refused
 
 
 def needs_own_toolchain(machine: Machine) -> bool:
-    """A managed toolchain builds against PyTorch's CUDA releases for x86-64, and for their glibc."""
+    """A managed toolchain builds against PyTorch's CUDA releases, and for their Pythons and glibc."""
     if not (machine.torch and machine.runtime and machine.glibc and machine.has_release_torch):
         return True
-    combination = Combination(machine.runtime, Minor.of(machine.torch), machine.python_minor, machine.archs)
+    python = machine.python_minor
+    combination = Combination(
+        machine.runtime, Minor.of(machine.torch), python, machine.archs, machine.machine
+    )
     torch_build = combination.torch_build
     if not (torch_build and combination.has_managed_toolchain):
         return True
-    return machine.machine != DEFAULT_PROCESSOR or Minor.of(machine.glibc) < torch_build.glibc
+    return python not in torch_build.all_pythons or Minor.of(machine.glibc) < torch_build.glibc
+
+
+def read_torch_of(machine: Machine) -> None:
+    """If its torch is a release that the facts lack, read that, so that a managed toolchain can serve it."""
+    from farm.fetch.torch_releases import learn  # Its HTTP client is slow to import.
+
+    if machine.torch and machine.runtime and machine.has_release_torch:
+        learn(Minor.of(machine.torch), machine.runtime, machine.machine)
 
 
 def on_host(selection: Selection, host: Host) -> Selection:
-    """A host toolchain has one torch and Python, so those are the ones chosen."""
-    selection = replace(selection, host=host, python=selection.python or (host.machine.python_minor,))
+    """A host toolchain has one processor, torch and Python, so those are the ones chosen."""
+    processor = host.machine.machine
+    for other in selection.platform:
+        if other != processor:
+            raise Refused(
+                f"This machine's own toolchain builds for {processor}, not for {other}. "
+                f"Use --toolchain managed, or build on a machine with that processor."
+            )
+    python = selection.python or (host.machine.python_minor,)
+    selection = replace(selection, host=host, python=python, platform=(processor,))
     # Only a recipe that does not link torch may be compiled with another toolkit than torch's.
     if host.runtime and host.runtime != host.machine.runtime:
         return replace(selection, runtime=selection.runtime or (host.runtime,))
     return _filled_from(host.machine, selection)
 
 
-def for_machine(selection: Selection, machine: Machine) -> Selection:
-    """One value on every axis left open: the machine's own, or else the fallback combination's."""
+def for_machine(selection: Selection, machine: Machine, preferred: Combination = FALLBACK) -> Selection:
+    """One value on every axis left open: the machine's own, or else the closest to `preferred` that works."""
     # Whoever names a torch or a CUDA builds for another environment, whose Python is not known either.
     is_for_installed_torch = not (selection.runtime or selection.torch)
     if machine.has_release_torch and is_for_installed_torch:
         selection = _filled_from(machine, selection)
     selection = _with_gpus_of(machine, selection)
+    if not selection.platform and machine.machine in PROCESSORS:
+        selection = replace(selection, platform=(machine.machine,))
 
-    given = {axis: getattr(selection, axis)[0] for axis in AXES if getattr(selection, axis)}
-    combination = completed(given)
+    given = {axis: getattr(selection, axis)[0] for axis in ALL_AXES if getattr(selection, axis)}
+    combination = completed(given, preferred)
     rest: dict[str, Any] = {axis: (getattr(combination, axis),) for axis in AXES if axis not in given}
     return replace(selection, **rest)
 

@@ -1,14 +1,23 @@
-"""Which builds are wanted, and where each stands in a store. Nothing is downloaded."""
+"""Which builds are wanted, and where each stands in a store.
+
+Nothing is downloaded, unless a torch is named that the facts do not know.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from farm.catalog import Build, Recipe, Selection, clashes, expand
+from farm.combos import Minor, Runtime
+from farm.combos.facts import may_lack
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.status import BuildStatus, build_status
 from farm.combos.wheel_info import WheelInfo
 from farm.errors import Refused
 from farm.store import Entry, Event, Project, Record, Store
 
+MAX_UNKNOWN_TORCHES = 12
+"""How many builds of torch one plan looks for on an index. The rest are refused as unknown."""
 _PLANNED_AS = {
     BuildStatus.GPU_TESTED: BuildStatus.BUILT,
     BuildStatus.HELD: BuildStatus.BUILT,
@@ -33,11 +42,37 @@ class Planned:
 
 def plan(recipes: Sequence[Recipe], selection: Selection, store: Store | None) -> list[Planned]:
     """Without a store, whatever can be built is missing."""
+    read_unknown_torches(recipes, selection)
     builds = _expand_all(recipes, selection)
     # A clash in the matrix stands even when only one side of it is chosen.
     whole_matrix = selection.of_any_combination
     others = [] if selection == whole_matrix else _expand_all(recipes, whole_matrix)
     return standings(builds, store, clashes([*builds, *others]))
+
+
+def read_unknown_torches(recipes: Sequence[Recipe], selection: Selection) -> None:
+    """Read each build of torch that the selection or a row of a matrix names, and the facts may lack."""
+    if selection.host:
+        return  # Its torch is the installed one.
+    named: list[tuple[Minor, Runtime | None, str]] = list(
+        product(selection.torch, selection.runtime or (None,), selection.platform or (DEFAULT_PROCESSOR,))
+    )
+    # A chosen torch takes the place of those in the rows.
+    if not selection.torch:
+        for recipe in recipes:
+            rows = [row for release in recipe.release for row in release.matrix]
+            named += [torch_build for row in rows for torch_build in row.listed_torch_builds()]
+    unknown = [
+        (torch, runtime, platform)
+        for torch, runtime, platform in dict.fromkeys(named)
+        if may_lack(torch, runtime)
+    ]
+    if not unknown:
+        return
+    from farm.fetch.torch_releases import learn  # Its HTTP client is slow to import.
+
+    for torch, runtime, platform in unknown[:MAX_UNKNOWN_TORCHES]:
+        learn(torch, runtime, platform)
 
 
 def _expand_all(recipes: Sequence[Recipe], selection: Selection) -> list[Build]:
@@ -142,7 +177,15 @@ def _why_missing(build: Build) -> str:
         sentences.append("It has never been built by the recipe's authors either.")
     if not (build.host or build.combination.has_managed_toolchain):
         sentences.append("It needs --toolchain host.")
+    if note := torch_facts_note(build):
+        sentences.append(note)
     return " ".join(sentences)
+
+
+def torch_facts_note(build: Build) -> str | None:
+    if not (source := build.torch_facts_source):
+        return None
+    return f"The facts of torch {build.combination.torch} were read from torch itself: {source}."
 
 
 def _changed_inputs(build: Build, record: Record) -> list[str]:

@@ -7,15 +7,16 @@ from typing import Any
 
 from farm.catalog import Build, catalogue_names
 from farm.combos import Combination, join_archs
+from farm.combos.facts import RELEASES
 from farm.combos.fit import mismatches
-from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.status import BuildStatus
 from index_server.api import log_url, wheel_summary
 from index_server.choice import PickerChoice, picker_url, query_of
 from index_server.contents import IndexContents, ListedWheel, Package
 from index_server.fitting import with_companions
 from index_server.snippets import snippets
-from index_server.standing import NEVER_BUILT, Standing, standing, wheel_of
+from index_server.standing import NEVER_BUILT, Standing, obstacle_of, standing, wheel_of
 
 _WORDS = {
     BuildStatus.GPU_TESTED: BuildStatus.BUILT.value,
@@ -66,16 +67,17 @@ def _reason(choice: PickerChoice, found: Standing) -> str | None:
         return (
             f"No wheel of {choice.package.name} was published for this, and the index has no recipe for it."
         )
-    return found.build.obstacle or _why_never_built(choice, found.build)
+    obstacle = obstacle_of(found.build, choice.package)
+    if not obstacle:
+        return _why_never_built(choice, found.build)
+    torch = choice.combination.torch
+    if torch > max(RELEASES):
+        return f"{obstacle} Once PyTorch has published it, `wheelfarm build --torch {torch}` builds for it."
+    return obstacle
 
 
 def _why_never_built(choice: PickerChoice, build: Build) -> str:
     package = choice.package
-    if choice.processor != DEFAULT_PROCESSOR:
-        return (
-            f"No wheel of {package.name} was built for this on {choice.processor}. "
-            f"A recipe's matrix is built for {DEFAULT_PROCESSOR}, so build it on that machine."
-        )
     # The name suits, but the wheel's own metadata may still rule this machine out.
     if problems := mismatches(wheel_of(build, package), choice.machine):
         return f"{build.filename} {problems[0]}."
@@ -94,7 +96,7 @@ def _way_on(choice: PickerChoice, found: Standing) -> dict[str, Any]:
     if found.status is BuildStatus.REFUSED:
         if closest := build.nearest():
             way_on |= _how_to_build(choice, closest) | {"nearest": _link_to(closest, choice)}
-    elif not build.obstacle:
+    elif not obstacle_of(build, choice.package):
         way_on |= _how_to_build(choice, build)
     return way_on
 
@@ -118,11 +120,7 @@ def _how_to_build(choice: PickerChoice, build: Build) -> dict[str, str | None]:
     if len(build.recipe.release) > 1:
         recipe += f"=={build.release.version}"
     command = f"wheelfarm build {shlex.quote(recipe)} {build.combination.options}"
-    row = None
-    if choice.processor != DEFAULT_PROCESSOR:
-        command += " --toolchain host"
-    elif not _is_in_matrix(build, package):
-        row = _matrix_row(build.combination)
+    row = None if _is_in_matrix(build, package) else _matrix_row(build.combination)
     return {"release": str(build.release.version), "build_command": command, "recipe_row": row}
 
 
@@ -137,5 +135,7 @@ def _matrix_row(combination: Combination) -> str:
         "python": str(combination.python),
         "arch": join_archs(combination.archs, "+"),
     }
+    if combination.platform != DEFAULT_PROCESSOR:
+        values["platform"] = combination.platform
     lines = [f"{key} = {json.dumps(value)}" for key, value in values.items()]
     return "\n".join(["[[release.matrix]]", *lines])

@@ -10,7 +10,7 @@ from farm.combos.arch import comes_only_with_arm
 from farm.combos.channel import Channel
 from farm.combos.combination import AXES, completed
 from farm.combos.fit import mismatches
-from farm.combos.machine import DEFAULT_PROCESSOR, parse_processor
+from farm.combos.processors import DEFAULT_PROCESSOR, parse_processor
 from farm.combos.versions import parse_torch_build
 from farm.combos.wheel_info import WheelInfo
 from farm.errors import BadInput
@@ -40,7 +40,7 @@ class PickerChoice:
             processor = parse_processor(query["platform"])
         elif "archs" in given:
             processor = _processor_of(gpu_name(given["archs"][0], query["gpu"]))
-        combination = _complete(package, given, processor)
+        combination = replace(_complete(package, given, processor), platform=processor)
         gpu = gpu_name(combination.archs[0], query.get("gpu", ""))
         return cls(package, combination, gpu, installer, processor)
 
@@ -148,7 +148,7 @@ def _complete(package: Package, given: dict[str, Any], processor: str) -> Combin
             # Of a wheel for several GPUs, the newest stands for the visitor's.
             with_one_gpu = replace(preferred, archs=preferred.archs[-1:])
             return replace(with_one_gpu, **given)
-    return completed(given)
+    return completed(given | {"platform": processor})
 
 
 def _reachable(wheels: Iterable[WheelInfo], given: dict[str, Any], processor: str) -> list[Combination]:

@@ -13,14 +13,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from farm.catalog import Build, Recipe, expand
-from farm.combos import FALLBACK, Combination, Minor, Runtime, Tag, WheelName
+from farm.combos import FALLBACK, Combination, FreeThreadedPython, Minor, Runtime, Tag, WheelName
 from farm.combos.channel import Channel
 from farm.combos.fit import accepts
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.wheel_info import WheelInfo
 from farm.errors import BadInput, FarmError
 from farm.store import Entry, Event, Project
 
 _POSSIBLE_PYTHONS = [Minor(3, minor) for minor in range(6, 30)]
+_FREE_THREADED_PYTHONS = [FreeThreadedPython(3, minor) for minor in range(13, 30)]
 
 
 class Unknown(FarmError):
@@ -90,7 +92,15 @@ def _info_of(entry: Entry) -> WheelInfo:
 
 @lru_cache(maxsize=256)
 def _pythons_that_accept(platforms: frozenset[PlatformTag]) -> tuple[Minor, ...]:
-    return tuple(python for python in _POSSIBLE_PYTHONS if any(accepts(python, tag) for tag in platforms))
+    """The free-threaded ones are named only for a wheel that is for them alone."""
+    regular = [python for python in _POSSIBLE_PYTHONS if any(accepts(python, tag) for tag in platforms)]
+    if regular:
+        return tuple(regular)
+    return tuple(
+        python
+        for python in _FREE_THREADED_PYTHONS
+        if any(accepts(python.regular, tag, "t") for tag in platforms)
+    )
 
 
 def _shown_python(wheel: WheelInfo) -> Minor | None:
@@ -104,7 +114,8 @@ def combination_of(wheel: WheelInfo) -> Combination | None:
     """What a wheel was built for, if it has one of wheelfarm's tags and is no variant."""
     python = _shown_python(wheel)
     if wheel.is_ours and wheel.runtime and wheel.torch and python and not wheel.variant:
-        return Combination(wheel.runtime, wheel.torch, python, wheel.archs)
+        processor = max(wheel.processors, default=DEFAULT_PROCESSOR)
+        return Combination(wheel.runtime, wheel.torch, python, wheel.archs, processor)
     return None
 
 
@@ -159,6 +170,11 @@ class Package:
     @cached_property
     def processors(self) -> set[str]:
         return {processor for wheel in self.wheels for processor in wheel.info.processors}
+
+    @cached_property
+    def torch_builds(self) -> set[tuple[Minor, Runtime]]:
+        """Those that it has a wheel for. They exist, whether or not the facts know them."""
+        return {(tag.torch, tag.runtime) for tag in self.tags if tag.torch and not tag.variant}
 
     @cached_property
     def buildable(self) -> set[Combination]:

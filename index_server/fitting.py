@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from farm.combos import Machine, Minor
 from farm.combos.channel import Channel
-from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.rank import rank
 from index_server.contents import IndexContents, ListedWheel, Package
 

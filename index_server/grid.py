@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from farm.combos import Arch, Combination, Minor, Runtime
-from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.status import BuildStatus
 from index_server.api import log_url
 from index_server.choice import gpu_name, picker_url, query_of
 from index_server.contents import Package, combination_of
-from index_server.standing import NEVER_BUILT, standing
+from index_server.standing import NEVER_BUILT, obstacle_of, standing
 
 
 class _Row(NamedTuple):
@@ -95,7 +95,7 @@ def _mark(package: Package, release: Version, combination: Combination, processo
         reason = found.wheel.info.yanked
         url = f"packages/{found.wheel.path}/"
     elif found.status is BuildStatus.REFUSED and found.build:
-        reason = found.build.obstacle
+        reason = obstacle_of(found.build, package)
     elif found.failure:
         reason = found.failure.reason
         url = log_url(found.failure.log) or url

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from farm.combos import KNOWN_ARCHS, TORCH_BUILDS, Arch, Combination, Minor, Runtime
-from farm.combos.facts import builds_of
-from farm.combos.machine import DEFAULT_PROCESSOR, PROCESSORS
+from farm.combos import KNOWN_ARCHS, Arch, Combination, Minor, Runtime
+from farm.combos.arch import comes_only_with_arm
+from farm.combos.facts import builds_for, builds_of
+from farm.combos.processors import DEFAULT_PROCESSOR, PROCESSORS
 from index_server.choice import PickerChoice, picker_url
 from index_server.contents import IndexContents, Package
 from index_server.fitting import fitting_wheels
@@ -31,7 +32,8 @@ class Option:
 
 def rows(contents: IndexContents, choice: PickerChoice) -> dict[str, list[Option]]:
     package, current = choice.package, choice.combination
-    known = {*package.built, *(build.combination for build in package.builds), current}
+    of_any_processor = {*package.built, *(build.combination for build in package.builds), current}
+    known = {combination for combination in of_any_processor if combination.platform == current.platform}
 
     def row(chosen: str, changes: _Changes, *, is_of_gpus: bool = False) -> list[Option]:
         options = []
@@ -51,8 +53,9 @@ def rows(contents: IndexContents, choice: PickerChoice) -> dict[str, list[Option
         "GPU": row(choice.gpu, _gpus(choice), is_of_gpus=True),
     }
     # Nearly everyone has x86-64, so the row appears only where there is something to choose.
-    if (package.processors | {choice.processor}) & set(PROCESSORS) != {DEFAULT_PROCESSOR}:
-        by_title["Processor"] = row(choice.processor, {name: {"platform": name} for name in PROCESSORS})
+    processors = package.processors | {combination.platform for combination in of_any_processor}
+    if processors & set(PROCESSORS) != {DEFAULT_PROCESSOR}:
+        by_title["Processor"] = row(choice.processor, _processors(choice))
     installers = {label: {"installer": key} for key, label in INSTALLERS.items()}
     by_title["Installer"] = row(INSTALLERS[choice.installer], installers)
     return by_title
@@ -78,25 +81,27 @@ def _packages(contents: IndexContents, chosen: Package) -> _Changes:
     return {name: {"package": name} for name in names}
 
 
-def _runtimes_of(torch: Minor, known: set[Combination]) -> set[Runtime]:
-    published = {build.runtime for build in builds_of(torch)}
+def _runtimes_of(torch: Minor, platform: str, known: set[Combination]) -> set[Runtime]:
+    published = {build.runtime for build in builds_of(torch, platform)}
     return published | {combination.runtime for combination in known if combination.torch == torch}
 
 
-def _pythons_of(torch: Minor, known: set[Combination]) -> set[Minor]:
-    published = {python for build in builds_of(torch) for python in build.pythons}
+def _pythons_of(torch: Minor, platform: str, known: set[Combination]) -> set[Minor]:
+    published = {python for build in builds_of(torch, platform) for python in build.all_pythons}
     return published | {combination.python for combination in known if combination.torch == torch}
 
 
 def _torches(current: Combination, known: set[Combination]) -> _Changes:
     """A CUDA or Python that a torch does not come in is left open, not carried into a refusal."""
-    torches = {torch for torch, _ in TORCH_BUILDS} | {combination.torch for combination in known}
+    torches = {build.torch for build in builds_for(current.platform)} | {
+        combination.torch for combination in known
+    }
     changes = {}
     for torch in sorted(torches):
         change = {"torch": str(torch)}
-        if current.runtime not in _runtimes_of(torch, known):
+        if current.runtime not in _runtimes_of(torch, current.platform, known):
             change["cuda"] = ""
-        if current.python not in _pythons_of(torch, known):
+        if current.python not in _pythons_of(torch, current.platform, known):
             change["python"] = ""
         changes[str(torch)] = change
     return changes
@@ -104,7 +109,7 @@ def _torches(current: Combination, known: set[Combination]) -> _Changes:
 
 def _runtimes(current: Combination, known: set[Combination]) -> _Changes:
     """Going between CUDA and ROCm leaves the GPU open, and torch too if need be."""
-    of_this_torch = _runtimes_of(current.torch, known)
+    of_this_torch = _runtimes_of(current.torch, current.platform, known)
     of_other_kind = {other.runtime for other in known if other.runtime.kind != current.runtime.kind}
     changes = {}
     for runtime in sorted(of_this_torch | of_other_kind):
@@ -119,7 +124,18 @@ def _runtimes(current: Combination, known: set[Combination]) -> _Changes:
 
 
 def _pythons(current: Combination, known: set[Combination]) -> _Changes:
-    return {str(python): {"python": str(python)} for python in sorted(_pythons_of(current.torch, known))}
+    return {
+        str(python): {"python": str(python)}
+        for python in sorted(_pythons_of(current.torch, current.platform, known))
+    }
+
+
+def _processors(choice: PickerChoice) -> _Changes:
+    """A GPU that comes only with Arm is left open on the way to x86-64."""
+    changes = {name: {"platform": name} for name in PROCESSORS}
+    if comes_only_with_arm(choice.gpu):
+        changes[DEFAULT_PROCESSOR]["gpu"] = ""
+    return changes
 
 
 def _gpus(choice: PickerChoice) -> _Changes:

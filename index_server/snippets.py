@@ -6,12 +6,13 @@ package of the same name, on the default index would win.
 
 import json
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from farm.combos import Tag, WheelName
 from farm.combos.channel import Channel, torch_index
+from farm.combos.processors import DEFAULT_PROCESSOR
 from index_server.contents import ListedWheel
 
 INSTALLERS = {"pip": "pip", "uv-pip": "uv pip", "uv": "uv project", "poetry": "Poetry", "pdm": "PDM"}
@@ -26,7 +27,7 @@ class Step:
 
 def pip_command(root_url: str, wheels: Sequence[WheelName | ListedWheel]) -> str:
     """It adds PyTorch's index where needed but does not pin torch, so an installed one is left alone."""
-    indexes = [f"{root_url.rstrip('/')}/simple/", *_torch_indexes(wheel.tag for wheel in wheels)]
+    indexes = [f"{root_url.rstrip('/')}/simple/", *_torch_indexes(wheels)]
     return _pip("pip install", indexes, [wheel.pin for wheel in wheels])
 
 
@@ -34,7 +35,7 @@ def snippets(root_url: str, channel: Channel, wheels: Sequence[ListedWheel]) -> 
     """The steps for each of `INSTALLERS`."""
     url = f"{root_url}/whl/{channel}/"
     pins = [wheel.pin for wheel in wheels]
-    torch_urls = _torch_indexes([Tag(channel.runtime, channel.gpus, channel.torch)])
+    torch_urls = _torch_indexes(wheels, Tag(channel.runtime, channel.gpus, channel.torch))
     torch_pin = {"torch": f"torch=={channel.torch}.*"}
     sources = [_Source("pytorch", torch_url, torch_pin) for torch_url in torch_urls]
     sources.append(_Source("wheelfarm", url, {wheel.name: wheel.pin for wheel in wheels}))
@@ -57,8 +58,14 @@ class _Source:
     """By package, what is to come from there and from nowhere else."""
 
 
-def _torch_indexes(tags: Iterable[Tag | None]) -> list[str]:
-    urls = {torch_index(tag) for tag in tags if tag}
+def _torch_indexes(wheels: Sequence[WheelName | ListedWheel], of_channel: Tag | None = None) -> list[str]:
+    """It depends on the processor too, since PyPI's torch for Arm was long a CPU build."""
+    urls = set()
+    for wheel in wheels:
+        tag = of_channel or wheel.tag
+        processors = {wheel.machine} if isinstance(wheel, WheelName) else wheel.info.processors
+        if tag:
+            urls.add(torch_index(tag, max(processors, default=DEFAULT_PROCESSOR)))
     return sorted(url for url in urls if url)
 
 

@@ -1,12 +1,14 @@
 """Where a package stands for one machine. The picker's answer and each mark of the grid come from here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from farm.catalog import Build, Recipe, Selection, expand
+from farm.catalog.obstacles import ReleaseLimits
 from farm.combos import Combination
 from farm.combos.channel import Channel
+from farm.combos.facts import may_lack
 from farm.combos.rank import rank
 from farm.combos.status import BuildStatus, build_status
 from farm.combos.wheel_info import WheelInfo
@@ -34,7 +36,7 @@ def standing(
     package: Package, combination: Combination, processor: str, release: Version | None = None
 ) -> Standing:
     """The combination's architectures are the machine's GPUs. Without a `release`, any will do."""
-    search = _Search(package, combination, processor)
+    search = _Search(package, replace(combination, platform=processor))
     wheel = search.best_wheel(release)
     if wheel and wheel.info.is_available:
         return Standing(build_status(wheel.info), wheel)
@@ -42,10 +44,19 @@ def standing(
     failure = search.last_failure(build.release.version if build else release, build)
     status = build_status(
         wheel.info if wheel else None,
-        is_refused=bool(build and build.obstacle),
+        is_refused=bool(build and obstacle_of(build, package)),
         has_failed=failure is not None,
     )
     return Standing(status, wheel, build, failure)
+
+
+def obstacle_of(build: Build, package: Package) -> str | None:
+    """The index reads no torch, since visitors choose them. But a listed wheel shows that one exists."""
+    combination = build.combination
+    is_unknown = not combination.torch_build and may_lack(combination.torch, combination.runtime)
+    if is_unknown and (combination.torch, combination.runtime) in package.torch_builds:
+        return ReleaseLimits.of(build.release).obstacle_with_any_torch(combination, None)
+    return build.obstacle
 
 
 def wheel_of(build: Build, package: Package) -> WheelInfo:
@@ -56,11 +67,11 @@ def wheel_of(build: Build, package: Package) -> WheelInfo:
 
 
 class _Search:
-    def __init__(self, package: Package, combination: Combination, processor: str) -> None:
+    def __init__(self, package: Package, combination: Combination) -> None:
         self._package = package
         self._combination = combination
         self._channel = Channel.of(combination)
-        self._machine = combination.as_machine(processor)
+        self._machine = combination.as_machine()
 
     def _fits(self, wheel: WheelInfo, release: Version | None) -> bool:
         return release in (None, wheel.release) and self._channel.serves(wheel, self._machine)
@@ -97,7 +108,11 @@ class _Search:
 def _new_build(recipe: Recipe, combination: Combination, version: Version | None) -> Build | None:
     if version is None:
         selection = Selection(
-            (combination.runtime,), (combination.torch,), (combination.python,), (combination.archs,)
+            (combination.runtime,),
+            (combination.torch,),
+            (combination.python,),
+            (combination.archs,),
+            platform=(combination.platform,),
         )
         return max(expand(recipe, selection), key=lambda build: build.release.version)
     for release in recipe.release:

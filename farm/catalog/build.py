@@ -12,6 +12,8 @@ from farm.catalog.obstacles import ReleaseLimits, nearest_working
 from farm.combos import Combination, Machine, Minor, Runtime, Tag, WheelName
 from farm.combos.combination import AXES
 from farm.combos.data import DATA
+from farm.combos.facts import PUBLISHED
+from farm.combos.processors import DEFAULT_PROCESSOR, PROCESSORS
 from farm.hashing import digest
 from farm.system import boundary
 
@@ -116,6 +118,20 @@ class Build:
         return torch_build.gcc if torch_build else None
 
     @property
+    def torch_facts_source(self) -> str | None:
+        """Where the facts of its torch were read, if the tables have no row for that build."""
+        combination = self.combination
+        torch_build = combination.torch_build
+        if not self.host:
+            return torch_build.read_from if torch_build and torch_build.read_from else None
+        if not self.release.links_torch or not self.host.machine.torch:
+            return None
+        is_in_tables = (combination.torch, combination.runtime) in PUBLISHED
+        if is_in_tables and self.host.machine.has_release_torch:
+            return None
+        return f"the installed torch {self.host.machine.torch}"
+
+    @property
     def left_out(self) -> tuple[str, ...]:
         """Patterns of the source files that trimming drops."""
         return self.release.trim.left_out(self.trim) if self.trim and self.release.trim else ()
@@ -133,6 +149,9 @@ class Build:
     def is_proven(self) -> bool:
         """Whether the recipe's authors have built this tag, for any Python, and seen it pass the gate."""
         combination = self.combination
+        # A tag names no processor, and `proven` lists what was built for x86-64.
+        if self.wheel.machine != DEFAULT_PROCESSOR:
+            return False
         long_tag = Tag(combination.runtime, combination.archs, combination.torch)
         # What was proven in full, or under its long tag, also counts for a variant or a short tag.
         tags = (self.wheel.tag, replace(self.wheel.tag, variant=None), long_tag)
@@ -169,11 +188,13 @@ class Build:
 
     def _advice(self) -> str:
         if not (other := self.nearest()):
-            return "No combination works with this release."
+            where = (
+                "" if self.combination.platform == DEFAULT_PROCESSOR else f" on {self.combination.platform}"
+            )
+            return f"No combination works with this release{where}."
         wanted, found = self.combination, other.combination
         changes = [found.option(axis) for axis in AXES if getattr(found, axis) != getattr(wanted, axis)]
-        # The managed toolchain runs only on x86-64.
-        if self.host and self.host.machine.machine == "x86_64" and found.has_managed_toolchain:
+        if self.host and self.host.machine.machine in PROCESSORS and found.has_managed_toolchain:
             changes.append("--toolchain managed")
         closest = f"{other.wheel.tag} for Python {found.python}"
         return f"The closest supported combination is {closest}: use {' '.join(changes)}."

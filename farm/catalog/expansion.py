@@ -12,7 +12,9 @@ from farm.catalog.build import Build, Host
 from farm.catalog.matrix import Row
 from farm.catalog.model import Recipe, Release
 from farm.combos import FALLBACK, Archs, Minor, Runtime
-from farm.combos.combination import AXES, distance
+from farm.combos.combination import ALL_AXES, AXES, distance
+from farm.combos.facts import RELEASES, builds_of
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.errors import BadInput, Refused
 
 MAX_BUILDS = 20_000
@@ -36,14 +38,16 @@ class Selection:
     host: Host | None = None
     container: str | None = None
     stand_in: bool = False
+    platform: tuple[str, ...] = ()
+    """Processors. With none, a choice on any other axis means the usual one."""
 
     @property
     def of_any_combination(self) -> "Selection":
-        return replace(self, runtime=(), torch=(), python=(), archs=())
+        return replace(self, runtime=(), torch=(), python=(), archs=(), platform=())
 
     def points(self) -> Iterator[dict[str, Any]]:
         """Each way to take one value on every axis that has some. With no values, one empty point."""
-        chosen = [axis for axis in AXES if getattr(self, axis)]
+        chosen = [axis for axis in ALL_AXES if getattr(self, axis)]
         for values in product(*(getattr(self, axis) for axis in chosen)):
             yield dict(zip(chosen, values, strict=True))
 
@@ -53,6 +57,9 @@ def expand(recipe: Recipe, selection: Selection | None = None) -> list[Build]:
     selection = selection or Selection()
     deadline = time.thread_time() + MAX_SECONDS
     matrix = _matrix(recipe, selection, deadline)
+    if not selection.platform and any(getattr(selection, axis) for axis in AXES):
+        # Whoever names one combination expects one wheel, also from a recipe that has rows for Arm.
+        matrix = [build for build in matrix if build.combination.platform == DEFAULT_PROCESSOR] or matrix
     found: list[Build] = []
     for point in selection.points():
         found += _builds_at(point, matrix)
@@ -103,11 +110,13 @@ def _matrix(recipe: Recipe, selection: Selection, deadline: float) -> list[Build
 
 def _builds_of_row(recipe: Recipe, release: Release, row: Row, selection: Selection) -> Iterator[Build]:
     trim = tuple(sorted(set(selection.trim or row.trim)))
+    # A host's compilers build for its own processor, whichever the row names.
+    processor = selection.host.machine.machine if selection.host else None
     for combination in row.combinations():
         yield Build(
             recipe,
             release,
-            combination,
+            replace(combination, platform=processor) if processor else combination,
             short=row.tag == "short",
             trim=trim,
             host=selection.host,
@@ -139,7 +148,18 @@ def _builds_at(point: dict[str, Any], matrix: list[Build]) -> list[Build]:
         if working := list(filter(None, found)):
             return working
     # Nothing works. One build is enough to carry the refusal.
-    return [min(moved_by_release[0], key=_unusualness)]
+    refused = min(moved_by_release[0], key=_unusualness)
+    return [refused if "runtime" in point else _with_a_cuda_of_its_torch(refused)]
+
+
+def _with_a_cuda_of_its_torch(build: Build) -> Build:
+    """So that a refusal does not blame a CUDA that came from a row, and that the user never chose."""
+    combination = build.combination
+    published = builds_of(combination.torch, combination.platform)
+    if build.host or combination.torch_build or combination.runtime.kind != "cuda" or not published:
+        return build
+    usual = max(published, key=lambda torch_build: (torch_build.is_default, torch_build.runtime))
+    return build.moved_to(replace(combination, runtime=usual.runtime))
 
 
 def _move_each_release(point: dict[str, Any], matrix: list[Build], closest: list[Build]) -> list[list[Build]]:
@@ -167,6 +187,10 @@ def _closest(point: dict[str, Any], builds: list[Build]) -> list[Build]:
         builds = [build for build in builds if build.combination.runtime.kind == runtime.kind] or builds
     for axis, value in point.items():
         builds = [build for build in builds if getattr(build.combination, axis) == value] or builds
+        if axis == "torch" and value > max(RELEASES):
+            # A release that is newer than the facts is most like the one before it.
+            nearest = min((build.combination.torch for build in builds), key=value.gap)
+            builds = [build for build in builds if build.combination.torch == nearest]
     return builds
 
 

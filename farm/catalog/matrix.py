@@ -1,21 +1,28 @@
 """Which combinations a release is built for, and which it rules out."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import product
-from typing import Self
+from typing import Annotated, Any, Self
 
 from packaging.specifiers import SpecifierSet
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, model_validator
 
 from farm.catalog import fields
 from farm.catalog.fields import Choice, Some, T, Table
-from farm.combos import Combination, Minor
-from farm.combos.facts import PUBLISHED
+from farm.combos import Combination, Minor, Runtime
+from farm.combos.facts import PUBLISHED, pythons_of
+from farm.combos.processors import DEFAULT_PROCESSOR, parse_processor, processors_for
 
 # Each value that a range may stand for, with the version by which the range tests it.
 _KNOWN_TORCHES = {torch: torch for torch, _ in PUBLISHED}
 _KNOWN_PYTHONS = {python: python for span in PUBLISHED.values() for python in span}
+"""No range stands for a free-threaded Python: a row that wants one lists it."""
+
+_Processors = Some[Annotated[str, PlainValidator(lambda value: parse_processor(str(value)))]]
+_PROCESSORS = TypeAdapter(_Processors)
 
 
 class Row(Table):
@@ -26,8 +33,24 @@ class Row(Table):
     torch: Choice[fields.TorchVersion]
     python: Choice[fields.PythonVersion]
     arch: Some[fields.WheelArchs]
+    platform: _Processors = (DEFAULT_PROCESSOR,)
     tag: fields.TagForm = "long"
     trim: Some[fields.Size] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _platform_from_gpus(cls, table: Any) -> Any:
+        """Before the fields are read, since `arch` keeps only the architecture of a GH200."""
+        if not isinstance(table, dict):
+            return table
+        written = {key.strip().lower(): value for key, value in table.items()}
+        wheels = _wheels_as_written(written.get("arch", []))
+        if "platform" not in written:
+            implied = processors_for(wheels, ())
+            return table | {"platform": implied} if implied else table
+        with suppress(ValidationError):  # The field itself reports that.
+            processors_for(wheels, _PROCESSORS.validate_python(written["platform"]))
+        return table
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -53,6 +76,13 @@ class Row(Table):
     def _torches(self) -> list[Minor]:
         return _chosen(self.torch, _KNOWN_TORCHES)
 
+    def listed_torch_builds(self) -> list[tuple[Minor, Runtime, str]]:
+        """The torch, CUDA and processor of each build that it spells out. A range has only known ones."""
+        if self.has_range:
+            return []
+        assert isinstance(self.cuda, tuple)
+        return list(product(self._torches, dict.fromkeys(self.cuda), dict.fromkeys(self.platform)))
+
     def combinations(self) -> Iterator[Combination]:
         known_runtimes = {runtime: runtime.version for _, runtime in PUBLISHED if runtime.kind == self.kind}
         runtimes = _chosen(getattr(self, self.kind), known_runtimes)
@@ -64,12 +94,18 @@ class Row(Table):
             # yields nothing, and which the caller therefore cannot end.
             runtimes = [runtime for runtime in runtimes if runtime in known_runtimes]
             torches = [torch for torch in torches if torch in _KNOWN_TORCHES]
-            pythons = [python for python in pythons if python in _KNOWN_PYTHONS]
-        for runtime, torch in product(runtimes, torches):
-            published = PUBLISHED.get((torch, runtime), ())
+            pythons = [python for python in pythons if python.regular in _KNOWN_PYTHONS]
+        for platform, runtime, torch in product(dict.fromkeys(self.platform), runtimes, torches):
+            published = pythons_of(torch, runtime, platform)
             kept = [python for python in pythons if python in published] if has_range else pythons
             for python, archs in product(kept, self.arch):
-                yield Combination(runtime, torch, python, archs)
+                yield Combination(runtime, torch, python, archs, platform)
+
+
+def _wheels_as_written(arch: Any) -> list[str]:
+    """The GPUs of each wheel of a row, joined with `+`. `fields.WheelArchs` reads the same shapes."""
+    wheels = arch if isinstance(arch, list) else re.split("[,;]", str(arch))
+    return ["+".join(map(str, wheel)) if isinstance(wheel, list) else str(wheel) for wheel in wheels]
 
 
 def _chosen(choice: tuple[T, ...] | SpecifierSet, known: dict[T, Minor]) -> list[T]:
@@ -95,6 +131,8 @@ class Incompatible(Table):
     gcc: fields.Range | None = None
     arch: Some[fields.OneArch] = ()
     arch_below: fields.OneArch | None = None
+    platform: _Processors = ()
+    free_threaded: bool | None = None
     reason: str = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -110,6 +148,10 @@ class Incompatible(Table):
             ruled_out = getattr(self, key)
             if ruled_out is not None and not within(versions.get(key), ruled_out):
                 return False
+        if self.platform and combination.platform not in self.platform:
+            return False
+        if self.free_threaded not in (None, combination.python.free_threaded):
+            return False
         below = self.arch_below
         if below and not any(arch.family == below.family and arch < below for arch in combination.archs):
             return False

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from farm.catalog import Build, Recipe, Selection, expand, load_recipe
-from farm.combos.combination import AXES
+from farm.combos.combination import ALL_AXES
 from farm.combos.data import FACTS
 from farm.combos.status import BuildStatus
 from farm.errors import BadInput
@@ -63,7 +63,7 @@ def plan_changes(
 
 
 def _is_selected(build: Build, selection: Selection) -> bool:
-    for axis in AXES:
+    for axis in ALL_AXES:
         chosen = getattr(selection, axis)
         if chosen and getattr(build.combination, axis) not in chosen:
             return False

@@ -8,11 +8,11 @@ from typing import Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from farm import pipeline
-from farm.catalog import Build, Recipe, expand
+from farm.catalog import Build, Recipe, Selection, expand
 from farm.combos.status import BuildStatus
 from farm.compiler.scheduler import costs, shards
 from farm.errors import BadInput, FarmError, Refused
-from farm.planning import Planned, require_no_refusals
+from farm.planning import Planned, read_unknown_torches, require_no_refusals
 from farm.system.folders import new_log
 
 CORES = 4
@@ -49,6 +49,7 @@ class CiJob(BaseModel):
 
     def builds(self, recipes: Sequence[Recipe]) -> list[Build]:
         """The builds of this job's wheels."""
+        read_unknown_torches(recipes, Selection())
         known: dict[str, Build] = {}
         for recipe in recipes:
             known |= {build.filename: build for build in expand(recipe)}

@@ -12,16 +12,18 @@ from packaging.version import Version
 from pypi_simple import DistributionPackage, NoMetadataError, NoSuchProjectError, PyPISimple
 
 from farm.ci.news import News
-from farm.combos import CUDAS, Minor, Runtime, parse_python
+from farm.combos import CUDAS, Minor, Runtime, TorchBuild, parse_python
 from farm.combos.data import DATA, FACTS
+from farm.combos.processors import DEFAULT_PROCESSOR
+from farm.errors import FarmError
 from farm.fetch import download, network
+from farm.fetch.torch_releases import read_build
 
 # A wheel on PyPI names its CUDA only in a requirement, whose package has changed over the releases.
 _CUDA_PIN = r"(?m)^Requires-Dist: (?:cuda-toolkit(?:\[.*\])?|nvidia-cuda-runtime(?:-cu\d+)?) ?\(?==(\d+\.\d+)"
-# The interpreter's tag comes twice, which leaves out free-threaded builds.
-_LINUX_WHEEL = r"-(cp\d+)-\1-.*linux.*_x86_64\.whl$"
+_LINUX_WHEEL = r"-(cp\d+)-\1t?-.*linux.*_(x86_64|aarch64)\.whl$"
 _RELEASE_TABLE = r"(?m)^\[torch\.release\]\n(?:.+\n)*"
-# No metadata says these, so they are taken from the release before.
+# No metadata says these. If the wheel cannot be read, they are taken from the release before.
 _COPIED_FACTS = ("gcc", "cxx_std")
 
 
@@ -53,7 +55,12 @@ def _news(
     minor: Minor, version: Version, wheels: list[DistributionPackage], previous_row: dict[str, Any]
 ) -> News:
     title = f"torch {version}"
-    default_cuda = _default_cuda(wheels[0])
+    has_arm = any(wheel.filename.endswith("_aarch64.whl") for wheel in wheels)
+    wheels = [wheel for wheel in wheels if wheel.filename.endswith("_x86_64.whl")]
+    if not wheels:
+        return News(title, ["Not added: it has no wheel for x86-64 yet."])
+    read = _read(minor)
+    default_cuda = read.runtime.version if read else _default_cuda(wheels[0])
     if default_cuda is None:
         return News(title, ["Not added: its metadata does not name its CUDA. Add its row by hand."])
     if default_cuda not in CUDAS:
@@ -62,8 +69,10 @@ def _news(
     other_cudas, notes = _other_cudas(version)
     for cuda in sorted(other_cudas - CUDAS.keys()):
         notes.append(f"Its CUDA {cuda} build is left out: add that to [cuda].")
-    notes.append("gcc and cxx_std are those of the release before: check them.")
-    pythons = sorted(map(_python_of, wheels))
+    all_pythons = sorted(set(map(_python_of, wheels)))
+    pythons = [python for python in all_pythons if not python.free_threaded]
+    if not pythons:
+        return News(title, ["Not added: it has no wheel for a regular Python yet."])
     known_cudas = sorted({default_cuda, *other_cudas} & CUDAS.keys())
     row: dict[str, object] = {
         "version": str(version),
@@ -71,7 +80,15 @@ def _news(
         "default": str(default_cuda),
         "cuda": [str(cuda) for cuda in known_cudas],
     }
-    row |= {key: previous_row[key] for key in _COPIED_FACTS if key in previous_row}
+    if free_threaded := [str(python) for python in all_pythons if python.free_threaded]:
+        row["free_threaded"] = free_threaded
+    if has_arm:
+        row |= {"arm": [str(default_cuda)], "arm_default": str(default_cuda)}
+    if read:
+        row |= {"gcc": read.gcc, "cxx_std": read.cxx_std}
+    else:
+        row |= {key: previous_row[key] for key in _COPIED_FACTS if key in previous_row}
+        notes.append("Its wheel could not be read, so gcc and cxx_std are those of the release before.")
     # Strings, numbers and lists of them are spelled alike in JSON and TOML.
     fields = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
     line = f'"{minor}" = {{ {fields} }}\n'
@@ -80,6 +97,13 @@ def _news(
         return re.sub(_RELEASE_TABLE, lambda table: table[0] + line, text, count=1)
 
     return News(title, notes, FACTS, append_row)
+
+
+def _read(torch: Minor) -> TorchBuild | None:
+    try:
+        return read_build(torch, None, DEFAULT_PROCESSOR)
+    except FarmError:
+        return None
 
 
 def _python_of(wheel: DistributionPackage) -> Minor:

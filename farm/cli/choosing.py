@@ -1,7 +1,9 @@
 """From the words on a command line to recipes and a selection."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +14,7 @@ from farm.cli.options import Kind
 from farm.cli.output import say
 from farm.combos import Arch, Archs, Minor, Runtime, parse_archs, parse_python
 from farm.combos.arch import has_suffix, split_archs
+from farm.combos.processors import ARM, parse_processor, processors_for, this_processor
 from farm.combos.versions import parse_torch_build
 from farm.errors import BadInput
 from farm.planning import Planned, plan
@@ -46,7 +49,11 @@ def selection(
     recipes: Sequence[Recipe],
     image: str | None = None,
     stand_in: bool = False,
+    *,
+    platform: Words = None,
+    builds_here: bool = True,
 ) -> Selection:
+    """`builds_here` is false where other machines build, so that this one's processor has no say."""
     interpreter = _interpreter(python, toolchain)
     # The name goes onto docker's command line, where it must not be taken for an option.
     if image and (toolchain is not Kind.container or not re.fullmatch(r"\w[\w.:/@-]*", image)):
@@ -61,9 +68,13 @@ def selection(
         trim=_values(trim, _size),
         container=(image or "") if toolchain is Kind.container else None,
         stand_in=stand_in,
+        platform=processors_for(_values(arch, str), _values(platform, parse_processor)),
     )
     if toolchain is Kind.host:
         return local.on_host(chosen, _host(interpreter, chosen, recipes))
+    # An Arm machine cannot build for x86-64, which would be the default.
+    if builds_here and not chosen.platform and sys.platform == "linux" and this_processor() == ARM:
+        return replace(chosen, platform=(ARM,))
     return chosen
 
 

@@ -70,12 +70,16 @@ Cuda = Annotated[
     option("cuda", "CUDA version, such as 13.0 or cu130. Separate several with commas.", "VERSION"),
 ]
 Rocm = Annotated[list[str] | None, option("rocm", "ROCm version, such as 6.4.", "VERSION")]
-Torch = Annotated[list[str] | None, option("torch", "PyTorch version, such as 2.11.", "VERSION")]
+Torch = Annotated[
+    list[str] | None,
+    option("torch", "PyTorch version, such as 2.11. 2.11.0+cu130 also gives the CUDA version.", "VERSION"),
+]
 Python = Annotated[
     list[str] | None,
     option(
         "python",
-        "Python version, such as 3.12. With --toolchain host, also an interpreter's path.",
+        "Python version, such as 3.12, or 3.14t if free-threaded. "
+        "With --toolchain host, also an interpreter's path.",
         "VERSION",
         callback=variables.pythons_to_build_for,
     ),
@@ -87,6 +91,10 @@ Arch = Annotated[
         "GPU architecture, such as sm90, 9.0 or H100. sm80,sm90 is two wheels; sm80+sm90 is one for both.",
         "GPU",
     ),
+]
+Platform = Annotated[
+    list[str] | None,
+    option("platform", "The processor: x86_64 or aarch64. A GPU such as GH200 implies aarch64.", "PROCESSOR"),
 ]
 Trim = Annotated[
     list[str] | None,

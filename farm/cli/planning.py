@@ -104,15 +104,19 @@ def plan(
     store: o.StoreLocation = None,
     markdown: Annotated[bool, o.option("markdown", "Print a summary for a pull request.")] = False,
     as_json: o.Json = False,
+    platform: o.Platform = None,
 ) -> None:
     """List each build: built, missing, stale, yanked or refused, why, and the CPU time it will take."""
     from farm.cli import choosing
     from farm.combos.status import BuildStatus
     from farm.compiler.scheduler import costs
+    from farm.planning import torch_facts_note
     from farm.store import open_store
 
     recipes = choosing.recipes(names)
-    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes)
+    selection = choosing.selection(
+        cuda, rocm, torch, python, arch, trim, toolchain, recipes, platform=platform
+    )
     planned = choosing.planned(recipes, selection, open_store(store), changed_since)
     # Builds share kernels, so their costs are estimated together.
     missing = [item.build for item in planned if item.status is BuildStatus.MISSING]
@@ -129,7 +133,8 @@ def plan(
 
         text = summary(planned)
     else:
-        text = "\n".join([*map(_describe, planned), _totals(planned, total if missing else None)])
+        notes = dict.fromkeys(filter(None, (torch_facts_note(item.build) for item in planned)))
+        text = "\n".join([*map(_describe, planned), *notes, _totals(planned, total if missing else None)])
     result(text, {"builds": rows, "cpu_hours": total.hours}, as_json=as_json)
     if any(item.status is BuildStatus.REFUSED for item in planned):
         raise typer.Exit(Refused.exit_status)
@@ -144,6 +149,8 @@ def _row(item: "Planned", estimate: "Estimate") -> dict[str, object]:
         "reason": item.reason,
         "proven": item.build.is_proven,
         "cpu_hours": estimate.hours,
+        "platform": item.build.wheel.machine,
+        "torch_facts_read_from": item.build.torch_facts_source,
     }
 
 

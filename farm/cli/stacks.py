@@ -47,6 +47,7 @@ def verify(
     toolchain: options.ToolchainKind = options.Kind.managed,
     store: options.StoreLocation = None,
     as_json: options.Json = False,
+    platform: options.Platform = None,
 ) -> None:
     """Check that a stack's wheels for one combination are all there, and import side by side."""
     from farm.catalog.stacks import find_stack
@@ -61,7 +62,9 @@ def verify(
         raise BadInput(f"{name!r} is neither in `wheelfarm stack list` nor a folder with a stack.toml.")
     if gpu and not stack.gpu_checks:
         raise BadInput(f"There are no GPU checks for {stack.name}: they are the test_*.py files beside it.")
-    selection = choosing.selection(cuda, rocm, torch, python, arch, None, toolchain, stack.recipes)
+    selection = choosing.selection(
+        cuda, rocm, torch, python, arch, None, toolchain, stack.recipes, platform=platform
+    )
     environment = VerifyEnvironment(host.environment(selection.host.python) if selection.host else None)
     with work_folder() as folder:
         files = wheels or _from_store(stack, selection, open_store(store), folder)

@@ -20,6 +20,7 @@ def _normalize(text: str) -> str:
 
 
 _BY_NAME = {_normalize(name): arch for arch, names in DATA["gpus"].items() for name in names}
+_ONLY_WITH_ARM = {_normalize(name) for name in DATA.get("processors", {}).get("aarch64", ())}
 
 
 @dataclass(frozen=True, order=True)
@@ -102,7 +103,12 @@ def has_suffix(text: str) -> bool:
 
 def comes_only_with_arm(gpu_name: str) -> bool:
     """Whether this GPU is sold only on a board with an Arm processor."""
-    return gpu_name in DATA.get("processors", {}).get("aarch64", ())
+    return _normalize(gpu_name) in _ONLY_WITH_ARM
+
+
+def is_gpu_name(text: str) -> bool:
+    """Whether it names a GPU, such as H100, and not an architecture."""
+    return _normalize(text) in _BY_NAME
 
 
 def unserved(gpus: Iterable[Arch], code: Collection[Arch], exact: Collection[Arch] = ()) -> Archs:

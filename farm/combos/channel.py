@@ -7,9 +7,10 @@ from packaging.version import Version
 
 from farm.combos.arch import KNOWN_ARCHS, Archs, exact_archs
 from farm.combos.combination import Combination
-from farm.combos.facts import TORCH_BUILDS
+from farm.combos.facts import find_build
 from farm.combos.fit import mismatches
 from farm.combos.machine import Machine
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.requirements import required_torch
 from farm.combos.tag import Tag
 from farm.combos.versions import Minor, Runtime
@@ -92,9 +93,9 @@ def long_tag(version: str, requires_dist: tuple[str, ...], targets: tuple[str, .
     return replace(tag, torch=tag.torch or required_torch(requires_dist), exact=exact_archs(targets))
 
 
-def torch_index(tag: Tag) -> str | None:
+def torch_index(tag: Tag, processor: str = DEFAULT_PROCESSOR) -> str | None:
     """Where the torch for this tag is published, unless the default index has it."""
-    torch_build = TORCH_BUILDS.get((tag.torch, tag.runtime)) if tag.torch else None
+    torch_build = find_build(tag.torch, tag.runtime, processor) if tag.torch else None
     if torch_build:
         return torch_build.index
     # A variant may be for a container's own torch, which no index has.

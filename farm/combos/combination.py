@@ -7,11 +7,25 @@ from typing import Any
 
 from farm.combos.arch import KNOWN_ARCHS, Arch, Archs, join_archs, parse_archs
 from farm.combos.data import DATA
-from farm.combos.facts import CUDAS, FIRST_ROCM, PUBLISHED, TORCH_BUILDS, TorchBuild
-from farm.combos.machine import DEFAULT_PROCESSOR, Machine
+from farm.combos.facts import (
+    CUDAS,
+    FIRST_ROCM,
+    WHY_UNREAD,
+    Cuda,
+    TorchBuild,
+    assumed_cuda,
+    cuda_release,
+    find_build,
+    published_for,
+    pythons_of,
+)
+from farm.combos.machine import Machine
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.versions import Minor, Runtime
 
 AXES = ("runtime", "torch", "python", "archs")
+"""Those on which the search for the nearest combination may move. It never changes the processor."""
+ALL_AXES = ("platform", *AXES)
 
 
 @dataclass(frozen=True, order=True)
@@ -25,11 +39,11 @@ class Combination:
 
     @property
     def torch_build(self) -> TorchBuild | None:
-        return TORCH_BUILDS.get((self.torch, self.runtime))
+        return find_build(self.torch, self.runtime, self.platform)
 
     @property
     def has_managed_toolchain(self) -> bool:
-        return self.torch_build is not None and CUDAS[self.runtime.version].is_managed
+        return self.torch_build is not None and assumed_cuda(self.runtime.version).is_managed
 
     def as_machine(self, processor: str | None = None) -> Machine:
         """The machine that has exactly these versions and GPUs, and this processor unless one is given."""
@@ -77,17 +91,22 @@ def compiler_obstacle(combination: Combination) -> str | None:
             if arch in FIRST_ROCM and FIRST_ROCM[arch] > runtime.version:
                 return f"{arch} needs ROCm {FIRST_ROCM[arch]} or newer, not {runtime.title}."
         return None
-    if runtime.version not in CUDAS:
+    cuda = cuda_release(runtime.version)
+    if not cuda:
         return f"{runtime.title} is not a release that wheelfarm knows ({min(CUDAS)} to {max(CUDAS)})."
+    torch_build = combination.torch_build
     for arch in combination.archs:
-        if obstacle := _arch_obstacle(runtime, arch):
+        # A new torch may come with a new GPU. If it has code for that, its CUDA compiles for it.
+        if torch_build and arch in torch_build.gpus:
+            continue
+        if obstacle := _arch_obstacle(cuda, arch):
             return obstacle
     return None
 
 
 @cache
-def _arch_obstacle(runtime: Runtime, arch: Arch) -> str | None:
-    cuda = CUDAS[runtime.version]
+def _arch_obstacle(cuda: Cuda, arch: Arch) -> str | None:
+    runtime = Runtime("cuda", cuda.version)
     if arch not in KNOWN_ARCHS:
         return f"No GPU that wheelfarm knows has the architecture {arch}."
     if arch < cuda.oldest:
@@ -101,24 +120,48 @@ def _arch_obstacle(runtime: Runtime, arch: Arch) -> str | None:
 def torch_obstacle(combination: Combination) -> str | None:
     """Why PyTorch publishes no build that serves this combination."""
     torch, runtime, build = combination.torch, combination.runtime, combination.torch_build
-    pythons = PUBLISHED.get((torch, runtime))
+    pythons = pythons_of(torch, runtime, combination.platform)
     if not pythons:
-        return _why_unpublished(torch, runtime)
+        return _why_unpublished(combination)
     if combination.python not in pythons:
-        span = f"{pythons[0]} to {pythons[-1]}"
-        return f"torch {torch} has no build for Python {combination.python}, only for {span}."
+        return _why_not_for_python(combination, pythons)
     if build and combination.archs[0] < build.oldest_gpu:
-        return f"torch {torch} for {runtime.title} runs on no GPU older than {build.oldest_gpu}."
+        title = f"torch {torch} for {runtime.title}{_on(combination.platform)}"
+        return f"{title} runs on no GPU older than {build.oldest_gpu}."
     return None
 
 
-def _why_unpublished(torch: Minor, runtime: Runtime) -> str:
-    same_kind = [(release, other) for release, other in PUBLISHED if other.kind == runtime.kind]
-    versions = [str(other.version) for release, other in same_kind if release == torch]
-    if versions:
-        return f"torch {torch} has no build for {runtime.title}, only for {', '.join(versions)}."
+def _on(platform: str) -> str:
+    """The usual processor goes without saying."""
+    return "" if platform == DEFAULT_PROCESSOR else f" on {platform}"
+
+
+def _why_unpublished(combination: Combination) -> str:
+    torch, runtime, platform = combination.torch, combination.runtime, combination.platform
+    same_kind = [(release, other) for release, other in published_for(platform) if other.kind == runtime.kind]
     releases = [release for release, _ in same_kind]
-    return f"torch {torch} is not a release that wheelfarm knows ({min(releases)} to {max(releases)})."
+    versions = [str(other.version) for release, other in same_kind if release == torch]
+    if not releases:
+        cause = f"wheelfarm knows no build of torch for {runtime.title}{_on(platform)}."
+    elif versions:
+        cause = (
+            f"torch {torch} has no build for {runtime.title}{_on(platform)}, only for {', '.join(versions)}."
+        )
+    elif platform != DEFAULT_PROCESSOR and torch < min(releases):
+        cause = f"wheelfarm knows no CUDA build for {platform} before torch {min(releases)}."
+    else:
+        cause = f"torch {torch} is not a release that wheelfarm knows ({min(releases)} to {max(releases)})."
+    return f"{cause} {WHY_UNREAD[torch]}" if torch in WHY_UNREAD else cause
+
+
+def _why_not_for_python(combination: Combination, pythons: tuple[Minor, ...]) -> str:
+    regular = [python for python in pythons if not python.free_threaded]
+    free_threaded = [str(python) for python in pythons if python.free_threaded]
+    offered = [f"{regular[0]} to {regular[-1]}"] if regular else []
+    if combination.python.free_threaded or not regular:
+        offered += free_threaded
+    torch, python = combination.torch, combination.python
+    return f"torch {torch} has no build for Python {python}, only for {', '.join(offered)}."
 
 
 def nearest(
@@ -144,12 +187,15 @@ def nearest(
 
 def _published_like(wanted: Combination, fixed: Collection[str]) -> Iterator[Combination]:
     """PyTorch's builds that agree with `wanted` on the fixed axes, each with its GPUs."""
-    for (torch, runtime), pythons in PUBLISHED.items():
+    for torch, runtime in published_for(wanted.platform):
         if "torch" in fixed and torch != wanted.torch:
             continue
         if "runtime" in fixed and runtime != wanted.runtime:
             continue
-        for python in pythons:
+        for python in pythons_of(torch, runtime, wanted.platform):
+            # Few packages have wheels for a free-threaded Python, so nobody is sent to one.
+            if python.free_threaded and not wanted.python.free_threaded:
+                continue
             if "python" not in fixed or python == wanted.python:
                 yield replace(wanted, runtime=runtime, torch=torch, python=python)
 
@@ -164,9 +210,9 @@ def _archs_by_closeness(wanted: Arch) -> list[Arch]:
     return sorted(KNOWN_ARCHS, key=key)
 
 
-def completed(given: Mapping[str, Any]) -> Combination:
-    """The axes that are not given get the fallback's values, or the closest that work."""
-    wanted = replace(FALLBACK, **given)
+def completed(given: Mapping[str, Any], preferred: Combination = FALLBACK) -> Combination:
+    """The axes that are not given get the preferred values, or the closest that work."""
+    wanted = replace(preferred, **given)
     if wanted.runtime.kind == "rocm" and "archs" not in given:
         wanted = replace(wanted, archs=parse_archs(_FALLBACK_AMD_GPU))
     return nearest(wanted, _is_possible, fixed=given) or wanted
@@ -179,7 +225,8 @@ def _is_possible(combination: Combination) -> bool:
 def distance(a: Combination, b: Combination) -> tuple[int, ...]:
     """A sort key for how far `b` is from `a`: how many versions differ, then the hardest to change first."""
     torch_gap = a.torch.gap(b.torch)
-    python_gap = a.python.gap(b.python)
+    # 3.14 is nearer to 3.14t than 3.15t is.
+    python_gap = 2 * a.python.gap(b.python) + (a.python.free_threaded != b.python.free_threaded)
     runtime_gap = a.runtime.version.gap(b.runtime.version)
     changes = sum(gap > 0 for gap in (torch_gap, python_gap, runtime_gap))
     needs_another_index = not (b.torch_build and b.torch_build.is_default)

@@ -7,35 +7,18 @@ from typing import Annotated, Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from farm.combos.arch import Arch, Archs, join_archs
-from farm.combos.facts import TORCH_BUILDS, builds_of
+from farm.combos.facts import RELEASES, TORCH_BUILDS
+from farm.combos.processors import processor_name
 from farm.combos.versions import FreeThreadedPython, Minor, Runtime, parse_python
-from farm.errors import BadInput
 from farm.hashing import digest
 
 OPEN = ""
 """In place of a Python, a processor or a glibc that is not known. Any wheel fits it."""
-DEFAULT_PROCESSOR = "x86_64"
-PROCESSORS = (DEFAULT_PROCESSOR, "aarch64")
-"""Those for which there are builds of torch with CUDA."""
-
-_PROCESSOR_SPELLINGS = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 _OPTIONAL = ("free_threaded", "torch_packager", "torch_archs", "torch_sees_gpus", "nvcc")
 """Written to a facts file only where they say something, so that usual files stay short."""
-
-
-def _processor_name(text: str) -> str:
-    name = text.strip().lower()
-    return _PROCESSOR_SPELLINGS.get(name, name)
-
-
-def parse_processor(text: str) -> str:
-    name = _processor_name(text)
-    if name not in PROCESSORS:
-        raise BadInput(f"{text!r} is not a processor that wheels are built for. Use x86_64 or aarch64.")
-    return name
 
 
 def _version(parse: Callable[[str], object]) -> AfterValidator:
@@ -77,7 +60,7 @@ class Machine(BaseModel):
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True)
 
     python: Annotated[str, _version(parse_python)]
-    machine: Annotated[str, AfterValidator(_processor_name)]
+    machine: Annotated[str, AfterValidator(processor_name)]
     """The processor, as `platform.machine()` names it."""
     glibc: Annotated[str, _version(Minor.of)] | None
     """None on a system with another C library, such as Alpine."""
@@ -96,6 +79,15 @@ class Machine(BaseModel):
     """torch's own GPU code, as it lists it: `sm_90`, `compute_120`, `gfx90a`."""
     torch_sees_gpus: bool = False
     nvcc: Annotated[str, _version(lambda text: Runtime.cuda(text).version)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _free_threaded_by_name(cls, facts: Any) -> Any:
+        """A facts file may say `3.14t` or `cp314t`, as the command line does."""
+        written = str(facts.get("python", "")).strip().lower() if isinstance(facts, dict) else ""
+        if not written.endswith("t"):
+            return facts
+        return facts | {"python": written.removesuffix("t"), "free_threaded": True}
 
     @classmethod
     def described(
@@ -171,7 +163,7 @@ class Machine(BaseModel):
             # ROCm builds may add a patch number: 2.5.1+rocm6.2.4.
             return re.fullmatch(rf"{self.runtime}(\.\d+)?", version.local) is not None
         # PyPI's builds have no local version. A release that is newer than the facts is taken on trust.
-        return (torch, self.runtime) in TORCH_BUILDS or not builds_of(torch)
+        return (torch, self.runtime) in TORCH_BUILDS or torch not in RELEASES
 
     @property
     def has_release_torch(self) -> bool:
@@ -191,7 +183,7 @@ class Machine(BaseModel):
     def __str__(self) -> str:
         parts = []
         if self.python != OPEN:
-            parts.append(f"Python {self.python}")
+            parts.append(f"Python {self.python}{'t' if self.free_threaded else ''}")
         if self.torch:
             parts.append(f"torch {self.torch} ({self.runtime.title if self.runtime else 'CPU'})")
         else:

@@ -7,7 +7,7 @@ from packaging.utils import InvalidWheelFilename, NormalizedName, parse_wheel_fi
 from packaging.version import Version
 
 from farm.combos.arch import Archs, join_archs, parse_archs
-from farm.combos.machine import DEFAULT_PROCESSOR
+from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.versions import Minor, Runtime, parse_python
 from farm.errors import BadInput
 

@@ -76,9 +76,9 @@ def _without_versions(path: Path) -> str:
 def _mismatches(library: SharedLibrary, extension: Extension, interpreter: Interpreter) -> Iterator[Mismatch]:
     """All but the GPU, which is judged for the extension as a whole."""
     machine = interpreter.machine
-    python = Minor.of(machine.python)
-    suffix = re.search(r"\.cpython-3(\d+)", library.path.name)
-    if suffix and int(suffix[1]) != python.minor:
+    python = machine.python_minor
+    suffix = re.search(r"\.cpython-3(\d+t?)", library.path.name)
+    if suffix and f"3.{suffix[1]}" != str(python):
         yield Mismatch("python", f"Python 3.{suffix[1]}", f"this is Python {python}")
     glibc = library.glibc
     if glibc and machine.glibc and Minor.of(machine.glibc) < glibc:

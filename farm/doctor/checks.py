@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from farm.binaries.device_code import Code
-from farm.combos import TORCH_BUILDS, Arch, Machine, Minor, join_archs
+from farm.combos import Arch, Machine, Minor, join_archs
+from farm.combos.facts import find_build
 from farm.combos.fit import Mismatch, mismatches, old_driver
 from farm.combos.wheel_info import WheelInfo
 from farm.doctor import knowledge
@@ -68,7 +69,7 @@ def _torch_runs_on(machine: Machine, gpu: Arch) -> bool:
     if machine.torch_archs:
         with suppress(BadInput):  # The list has a generic target, whose GPUs we do not know.
             return any(Code.parse(target).runs_on(gpu) for target in machine.torch_archs)
-    release = TORCH_BUILDS.get((Minor.of(machine.torch), machine.runtime))
+    release = find_build(Minor.of(machine.torch), machine.runtime, machine.machine)
     if not release or not machine.has_release_torch:
         return True  # Nothing is known of this build, and a guess would be a false alarm.
     return serves(release, gpu)

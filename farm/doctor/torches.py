@@ -1,7 +1,7 @@
 """Which of PyTorch's own builds would work on a machine."""
 
-from farm.combos import CUDAS, TORCH_BUILDS, Arch, Machine, Minor, Runtime, TorchBuild
-from farm.combos.facts import PUBLISHED
+from farm.combos import TORCH_BUILDS, Arch, Machine, Minor, Runtime, TorchBuild
+from farm.combos.facts import PUBLISHED, assumed_cuda, builds_for
 
 
 def suitable_torch(machine: Machine, *, any_driver: bool = False) -> TorchBuild | None:
@@ -16,17 +16,17 @@ def suitable_torch(machine: Machine, *, any_driver: bool = False) -> TorchBuild 
     def preference(build: TorchBuild) -> tuple[object, ...]:
         return -build.torch.gap(wanted), build.runtime == machine.runtime, build.is_default, build.runtime
 
-    builds = [build for build in TORCH_BUILDS.values() if _fits(build, machine)]
+    builds = [build for build in builds_for(machine.machine) if _fits(build, machine)]
     if machine.driver and not any_driver:
         driver = int(machine.driver.split(".")[0])
-        builds = [build for build in builds if driver >= CUDAS[build.runtime.version].least_driver]
+        builds = [build for build in builds if driver >= assumed_cuda(build.runtime.version).least_driver]
     return max(builds, key=preference, default=None)
 
 
 def _fits(build: TorchBuild, machine: Machine) -> bool:
     if not machine.glibc or Minor.of(machine.glibc) < build.glibc:
         return False
-    return Minor.of(machine.python) in build.pythons and all(serves(build, gpu) for gpu in machine.archs)
+    return machine.python_minor in build.all_pythons and all(serves(build, gpu) for gpu in machine.archs)
 
 
 def serves(build: TorchBuild, gpu: Arch) -> bool:
@@ -34,7 +34,7 @@ def serves(build: TorchBuild, gpu: Arch) -> bool:
     if gpu.family != "sm" or gpu < build.oldest_gpu:
         return False
     # Code for sm80 also runs on sm86 and sm89, so its CUDA need only know the GPU's major version.
-    newest_gpu = CUDAS[build.runtime.version].newest
+    newest_gpu = assumed_cuda(build.runtime.version).newest
     return gpu.number // 10 <= newest_gpu.number // 10
 
 
@@ -46,7 +46,7 @@ def suitable_rocm_torch(machine: Machine) -> tuple[Minor, Runtime] | None:
         return None
     builds = []
     for (torch, runtime), pythons in PUBLISHED.items():
-        if runtime.kind == "rocm" and Minor.of(machine.python) in pythons:
+        if runtime.kind == "rocm" and machine.python_minor in pythons:
             builds.append((torch, runtime))
     installed = Minor.of(machine.torch) if machine.torch else None
     of_installed_torch = [(torch, runtime) for torch, runtime in builds if torch == installed]

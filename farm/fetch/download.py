@@ -30,15 +30,21 @@ def _is_whole(sha256: str) -> bool:
     return cached(sha256).exists() and file_digest(cached(sha256)) == sha256
 
 
-def listing(project: str) -> "list[DistributionPackage]":
-    """The project's files on the user's package indexes."""
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple, UnsupportedRepoVersionError
+def package_index_urls() -> tuple[str, ...]:
+    """The user's package indexes."""
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     main, extra = network.package_indexes()
-    files, problems = [], []
     # pip also takes folders as indexes, and those have no simple API.
-    indexes = [main or PYPI_SIMPLE_ENDPOINT, *(url for url in extra if url.startswith("http"))]
-    for index in indexes:
+    return main or PYPI_SIMPLE_ENDPOINT, *(url for url in extra if url.startswith("http"))
+
+
+def listing(project: str, indexes: tuple[str, ...] = ()) -> "list[DistributionPackage]":
+    """The project's files on these indexes, or else on the user's."""
+    from pypi_simple import NoSuchProjectError, PyPISimple, UnsupportedRepoVersionError
+
+    files, problems = [], []
+    for index in indexes or package_index_urls():
         try:
             client = PyPISimple(index, session=network.session())
             files += client.get_project_page(project, _TIMEOUT_SECONDS).packages

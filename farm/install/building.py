@@ -20,6 +20,8 @@ def choose(
     request: InstallRequest, python: Path, machine: Machine, variants: Variants, toolchain: str | None
 ) -> Build:
     """With the toolchain that was asked for, or else the managed one where it supports this torch."""
+    if toolchain != "host":
+        local.read_torch_of(machine)
     needs_host = local.needs_own_toolchain(machine)
     if needs_host and toolchain == "managed":
         raise Refused(
@@ -76,6 +78,7 @@ def build_for(request: InstallRequest, machine: Machine, variants: Variants, hos
             archs=(machine.archs,),
             trim=_trim_sizes(recipe, variants),
             host=host,
+            platform=(machine.machine,),
         )
         # A row of the recipe's matrix may leave kernels out. The user gets that only by asking for it.
         builds += [replace(build, trim=selection.trim) for build in expand(recipe, selection)]

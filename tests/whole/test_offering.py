@@ -10,7 +10,7 @@ from packaging.version import Version
 import index_server
 from farm import batch, pipeline
 from farm.catalog import Selection, load_recipe
-from farm.combos import Arch
+from farm.combos import FALLBACK, Arch
 from farm.combos.wheel_info import WheelInfo
 from farm.planning import plan
 from farm.store import open_store
@@ -66,7 +66,7 @@ def test_a_yanked_wheel_is_not_called_built_and_not_served_as_the_one_to_install
     assert row["status"] == "yanked"
     assert "wrong results" in row["reason"]
     assert "revision = 1" in wheelfarm("build", recipe, "--store", store, status=1).stderr
-    refused = wheelfarm("up", recipe, "--store", store, "--port", "0", "--arch", "sm90", status=1)
+    refused = wheelfarm("up", recipe, *FALLBACK.options.split(), "--store", store, "--port", "0", status=1)
     assert "was yanked" in refused.stderr
     assert "pip install" not in refused.stdout
     edit(recipe / "recipe.toml", "links_torch", "revision = 1\nlinks_torch")

@@ -31,7 +31,11 @@ def install_wheelfarm(folder, what):
 def up(program, folder, *arguments):
     """Yields the pip line. The active environment is wheelfarm's own, which has no torch."""
     env = os.environ | {"VIRTUAL_ENV": str(program.parents[1]), "CUDA_VISIBLE_DEVICES": ""}
-    command = [program, "up", *arguments, "--store", folder / "store", "--port", "0", "--arch", "sm90"]
+    # `up` takes the torch that pip would. This keeps both to the one that the other tests download.
+    (folder / "constraints.txt").write_text(f"torch=={FALLBACK.torch}.*\n")
+    env["PIP_CONSTRAINT"] = str(folder / "constraints.txt")
+    options = ["--store", folder / "store", "--port", "0", "--arch", "sm90", "--python", FALLBACK.python]
+    command = [program, "up", *arguments, *options]
     with running(command, cwd=folder, env=env, stdout=subprocess.PIPE) as serving:
         yield serving.stdout.readline()
         serving.send_signal(signal.SIGTERM)
