@@ -186,11 +186,14 @@ class _Start:
 
 def _provenance(build: Build, start: _Start, compiled: Compiled, settings: BuildSettings) -> BuildProvenance:
     wall_seconds = round(time.monotonic() - start.clock, 1)
+    versions = compiled.versions
+    if build.torch_facts_source:
+        versions = versions | {"torch-facts": f"read from torch itself: {build.torch_facts_source}"}
     origin = Origin(
         source=source.describe(build.release.source),
         source_digest=start.source_digest,
         recipe_digest=start.recipe_digest,
-        toolchain=compiled.versions,
+        toolchain=versions,
         sandbox=compiled.sandbox,
         effort=compiled.effort.model_copy(update={"wall_seconds": wall_seconds}),
     )

@@ -37,6 +37,7 @@ def build(
     store: options.StoreLocation = None,
     as_json: options.Json = False,
     signing_key: SigningKey = None,
+    platform: options.Platform = None,
 ) -> None:
     """Build, check and publish the wheels that the store lacks."""
     from farm import planning
@@ -46,7 +47,9 @@ def build(
     wheel_store, settings = running.destination(
         store, jobs, use_cache=not no_cache, shared_cache=shared_cache, untrusted=untrusted
     )
-    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in)
+    selection = choosing.selection(
+        cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in, platform=platform
+    )
     planned = planning.plan(recipes, selection, wheel_store)
     outcomes = running.build_all(planned, wheel_store, settings)
     running.print_outcomes_and_exit(outcomes, as_json=as_json)
@@ -70,6 +73,7 @@ def up(
     port: options.Port = 8000,
     as_json: options.Json = False,
     signing_key: SigningKey = None,
+    platform: options.Platform = None,
 ) -> None:
     """Build wheels for this machine, and serve them to pip.
 
@@ -83,7 +87,9 @@ def up(
 
     recipes = choosing.recipes(names)
     wheel_store = open_store(store)
-    selection = choosing.selection(cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in)
+    selection = choosing.selection(
+        cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in, platform=platform
+    )
     selection = selection_for_this_machine(selection, say)
     if not names:
         recipes = [local.quickest(selection)]

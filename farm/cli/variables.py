@@ -150,10 +150,9 @@ def _interpreter(text: str) -> Path:
 
 
 def _version_of(interpreter: Path) -> "Minor":
-    from farm.combos import Minor
     from farm.system.probe import probe_on_disk
 
-    return Minor.of(probe_on_disk(interpreter).machine.python)
+    return probe_on_disk(interpreter).machine.python_minor
 
 
 def _interpreter_for(versions: "Sequence[Minor]", text: str) -> Path | None:

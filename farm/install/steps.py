@@ -53,7 +53,7 @@ def probe_target(python: Path, facts: Machine | None, archs: Sequence[str], time
 
 def _binary_interface(machine: Machine) -> tuple[object, ...]:
     torch = Minor.of(machine.torch) if machine.torch else None
-    return Minor.of(machine.python), torch, machine.runtime, machine.machine
+    return machine.python_minor, torch, machine.runtime, machine.machine
 
 
 def plan(

@@ -53,6 +53,8 @@ class WorkerReport(Stored):
     paused: str | None = None
     """Why it takes no tasks."""
     work: tuple[TaskReport, ...] = ()
+    platform: str = "x86_64"
+    """Its processor. Older workers do not say, and could build only on x86-64."""
 
     @property
     def silent_for(self) -> float:

@@ -7,12 +7,14 @@ nor its cache key holds a path of this machine.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from farm.catalog import Build, matches
 from farm.combos import Arch, Archs, Minor
 from farm.compiler.arguments import CompilerOption, parse, unparse
 from farm.compiler.workspace import Workspace
+from farm.fetch.torch_files import installed_cxx_standard
 from farm.hashing import digest
 
 SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
@@ -195,12 +197,20 @@ class FlagRules:
         has_cxx11_abi = bool(self.workspace.build_environment.environment.facts.machine.cxx11_abi)
         return CompilerOption("-D", f"_GLIBCXX_USE_CXX11_ABI={int(has_cxx11_abi)}")
 
+    @cached_property
+    def _cxx_std(self) -> int:
+        """The standard that torch's headers need. A nightly's or a container's torch is asked itself."""
+        torch_build = self.build.combination.torch_build
+        site = self.workspace.build_environment.environment.facts.site
+        if site and (not torch_build or (self.build.host and self.build.torch_facts_source)):
+            return installed_cxx_standard(site) or 17
+        return torch_build.cxx_std if torch_build else 17
+
     def _bound_to_torch(self, options: list[CompilerOption], name: str, tool: str) -> list[CompilerOption]:
         build = self.build
-        torch_build = build.combination.torch_build
         # Upstream may pin a standard that this torch's headers have outgrown.
-        if torch_build and torch_build.cxx_std > 17:
-            old, new = CompilerOption("-std", "c++17"), CompilerOption("-std", f"c++{torch_build.cxx_std}")
+        if self._cxx_std > 17:
+            old, new = CompilerOption("-std", "c++17"), CompilerOption("-std", f"c++{self._cxx_std}")
             options = [new if option == old else option for option in options]
         if matches(name, build.release.lean):
             options = [CompilerOption("-I", "headers/lean"), *options]
