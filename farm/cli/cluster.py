@@ -55,6 +55,7 @@ def submit(
     temporal: Temporal = None,
     store: options.StoreLocation = None,
     as_json: options.Json = False,
+    platform: options.Platform = None,
 ) -> None:
     """Queue builds for a farm's workers.
 
@@ -70,7 +71,18 @@ def submit(
     wheel_store = open_store(store)
     # Workers have only the managed toolchain, and so there is no --rocm, --toolchain or --image.
     selection = choosing.selection(
-        cuda, None, torch, python, arch, trim, options.Kind.managed, recipes, None, stand_in
+        cuda,
+        None,
+        torch,
+        python,
+        arch,
+        trim,
+        options.Kind.managed,
+        recipes,
+        None,
+        stand_in,
+        platform=platform,
+        builds_here=False,
     )
     planned = choosing.planned(recipes, selection, wheel_store, changed_since)
 
@@ -178,7 +190,9 @@ def _worker_lines(reports: list[dict[str, Any]]) -> list[str]:
     for report in reports:
         gpus = ", ".join(report["gpus"]) or "none"
         state = f"paused: {report['paused']}" if report["paused"] else f"tasks {len(report['work'])}"
-        lines.append(f"  {report['name']}: slots {report['slots']}, GPUs {gpus}, {state}")
+        lines.append(
+            f"  {report['name']}: slots {report['slots']}, GPUs {gpus}, {state}, {report['platform']}"
+        )
     return lines
 
 

@@ -37,6 +37,8 @@ class Activities:
     jobs: int | None
     on_message: Callable[[str], None]
     disk_was_full: asyncio.Event = field(default_factory=asyncio.Event)
+    compile_slots: asyncio.Semaphore | None = None
+    """For the tasks that need no GPU. Temporal limits each queue, and there is one for each processor."""
     _running: dict[Path, Task] = field(default_factory=dict)
     """By each task's folder."""
     _gpu_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -72,9 +74,9 @@ class Activities:
 
     async def _run(self, task: Task) -> StepOutcome:
         # A worker takes from the queues of several architectures, and they all lead to the same GPU.
-        turn = self._gpu_lock if task.step == TaskKind.GPU else nullcontext()
+        turn = self._gpu_lock if task.step == TaskKind.GPU else self.compile_slots
         try:
-            async with turn:
+            async with turn or nullcontext():
                 with work_folder() as folder:
                     return await self._run_in_own_process(task, folder)
         except OSError as error:

@@ -9,18 +9,30 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
 
+from farm.combos.processors import DEFAULT_PROCESSOR
+
 WORKFLOWS = "wheelfarm"
 """The task queue of the workflows. Every worker takes from it."""
 COMPILING = "wheelfarm-compile"
-"""The task queue of the tasks that need no GPU."""
+"""The task queue of the tasks for x86-64 that need no GPU."""
 MAX_REASON = 3000
 """Characters of a failure's reason. The whole text is in its log, in the store."""
 BOARD_ID = "board"
 
 
-def gpu_queue(arch: object) -> str:
-    """The task queue of the workers whose GPU can run code for this architecture."""
-    return f"wheelfarm-gpu-{arch}"
+def compile_queue(platform: str) -> str:
+    """The task queue of the workers that can build for this processor."""
+    return COMPILING + _queue_suffix(platform)
+
+
+def gpu_queue(arch: object, platform: str = DEFAULT_PROCESSOR) -> str:
+    """The task queue of the workers with this processor whose GPU can run code for this architecture."""
+    return f"wheelfarm-gpu-{arch}{_queue_suffix(platform)}"
+
+
+def _queue_suffix(platform: str) -> str:
+    """The queues for x86-64 keep the names under which older workers and queued tasks know them."""
+    return "" if platform == DEFAULT_PROCESSOR else f"-{platform}"
 
 
 class WorkflowType(StrEnum):
@@ -77,6 +89,8 @@ class BuildOrder:
     has_gpu_checks: bool
     patience: int
     """The heartbeat timeout in seconds, under the name that queued orders have for it."""
+    platform: str = DEFAULT_PROCESSOR
+    """The wheel's processor. Orders from before this field are all for x86-64."""
 
     @property
     def heartbeat_timeout(self) -> timedelta:

@@ -10,9 +10,11 @@ from pathlib import Path
 from farm.catalog import Build, Recipe, load_recipe
 from farm.cluster.messages import BuildOrder
 from farm.combos import Combination, Runtime, WheelName, parse_archs, parse_torch
+from farm.combos.facts import WHY_UNREAD
 from farm.compiler.scheduler import costs
 from farm.errors import FarmError, Refused
 from farm.fetch import archive
+from farm.fetch.torch_releases import learn
 from farm.store import Store, layout
 from farm.store.copying import fetch
 from farm.system import boundary, signing
@@ -44,6 +46,7 @@ def orders_for(builds: Sequence[Build], store: Store, heartbeat_timeout: int) ->
             stand_in=build.stand_in,
             has_gpu_checks=has_gpu_checks[build.recipe.folder],
             patience=heartbeat_timeout,
+            platform=build.combination.platform,
         )
         for build in builds
     ]
@@ -111,7 +114,12 @@ def build_of(order: BuildOrder, store: Store, folder: Path) -> Build:
     name = WheelName.parse(order.filename)
     release = next(release for release in recipe.release if release.version == name.version)
     archs = parse_archs("+".join(order.archs))
-    combination = Combination(Runtime.cuda(order.runtime), parse_torch(order.torch), name.python, archs)
+    runtime, torch = Runtime.cuda(order.runtime), parse_torch(order.torch)
+    # The submitter may have newer facts than this worker, or have read the torch itself.
+    learn(torch, runtime, order.platform)
+    combination = Combination(runtime, torch, name.python, archs, order.platform)
+    if not combination.torch_build and torch in WHY_UNREAD:
+        raise FarmError(f"This worker's facts lack torch {torch} for {runtime.title}. {WHY_UNREAD[torch]}")
     is_for_any_torch = not name.tag.torch
     build = Build(recipe, release, combination, is_for_any_torch, tuple(order.trim), stand_in=order.stand_in)
     if build.refusal or build.filename != order.filename:

@@ -16,6 +16,7 @@ from farm import pipeline
 from farm.catalog import Build
 from farm.cluster.messages import MAX_REASON, BuildFailure, Task, TaskKind, TaskResult
 from farm.cluster.orders import build_of
+from farm.combos.processors import buildable_on
 from farm.compiler.cache.shared import SharedCache
 from farm.compiler.driver import KernelCompileError
 from farm.compiler.scheduler import costs, shards
@@ -82,7 +83,9 @@ def _survey(build: Build, store: Store, settings: pipeline.BuildSettings, log: P
     is_cached = pipeline.compile_shard(build, (), settings, log).cached
     missing = [name for name in is_cached if not is_cached[name]]
     seconds = costs.seconds_of(build, missing, costs.history(build))
-    slots = sum(worker.slots for worker in board.workers(store.objects))
+    platform = build.combination.platform
+    workers = [worker for worker in board.workers(store.objects) if platform in buildable_on(worker.platform)]
+    slots = sum(worker.slots for worker in workers)
     file_lists = shards.split(seconds, max(slots, 1))
     # One shard gains nothing over the final build, unless other wheels are to wait for it.
     if len(file_lists) <= 1 and not build.release.torch_free:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -19,8 +19,9 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from farm.cluster import workflows
 from farm.cluster.activities import Activities
-from farm.cluster.messages import COMPILING, WORKFLOWS, gpu_queue
+from farm.cluster.messages import WORKFLOWS, compile_queue, gpu_queue
 from farm.combos import KNOWN_ARCHS, Arch, Archs
+from farm.combos.processors import buildable_on, this_processor
 from farm.compiler.cache import location
 from farm.compiler.scheduler import capacity
 from farm.errors import Refused
@@ -49,6 +50,7 @@ class WorkerSettings:
     """By default, the machine's."""
     least_disk_gb: float = 2
     on_message: Callable[[str], None] = lambda message: None
+    processor: str = field(default_factory=this_processor)
 
 
 def archs_run_by(gpus: Archs) -> list[Arch]:
@@ -86,7 +88,14 @@ class FarmWorker:
                 "This machine has no GPU, so with --no-compile it would have nothing to do. "
                 "Leave --no-compile out, or name its GPUs with --gpus."
             )
-        self._activities = Activities(client, store, self._name, settings.jobs, settings.on_message)
+        self._activities = Activities(
+            client,
+            store,
+            self._name,
+            settings.jobs,
+            settings.on_message,
+            compile_slots=asyncio.Semaphore(self._slots),
+        )
         self._pause_reason: str | None = None
 
     async def run(self) -> None:
@@ -134,12 +143,14 @@ class FarmWorker:
         )
 
     def _slots_by_queue(self) -> dict[str, int]:
-        slots = {gpu_queue(arch): 1 for arch in archs_run_by(self._gpus)}
+        processor = self._settings.processor
+        # A GPU check imports the wheel, so it needs the wheel's own processor.
+        slots = {gpu_queue(arch, processor): 1 for arch in archs_run_by(self._gpus)}
         for gpu in self._gpus:
             if gpu.has_exact_target:
-                slots[gpu_queue(f"{gpu}a")] = 1
+                slots[gpu_queue(f"{gpu}a", processor)] = 1
         if self._slots:
-            slots[COMPILING] = self._slots
+            slots |= {compile_queue(target): self._slots for target in buildable_on(processor)}
         return slots
 
     def _task_workers(self) -> list[Worker]:
@@ -201,6 +212,7 @@ class FarmWorker:
             slots=0 if self._pause_reason else self._slots,  # a survey makes no shards for a paused worker
             gpus=tuple(map(str, self._gpus)),
             paused=self._pause_reason,
+            platform=self._settings.processor,
             work=self._activities.task_reports(),
         )
 

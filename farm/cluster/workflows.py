@@ -23,13 +23,13 @@ from temporalio.exceptions import (
 )
 
 from farm.cluster.messages import (
-    COMPILING,
     BuildFailure,
     BuildOrder,
     Task,
     TaskKind,
     TaskResult,
     WorkflowType,
+    compile_queue,
     for_gpu_checks,
     gpu_queue,
 )
@@ -44,11 +44,12 @@ _BOARD_INTERVAL = timedelta(seconds=10)
 _EMPTY_LISTINGS_TO_END = 2
 
 
-async def _run_task(task: Task, task_queue: str = COMPILING) -> TaskResult:
+async def _run_task(task: Task, task_queue: str | None = None) -> TaskResult:
+    """By default, on a worker that can build for the order's processor."""
     result: TaskResult = await workflow.execute_activity(
         "step",
         task,
-        task_queue=task_queue,
+        task_queue=task_queue or compile_queue(task.order.platform),
         # Temporal insists on a limit. It is the heartbeat that notices a dead worker.
         start_to_close_timeout=timedelta(days=7),
         heartbeat_timeout=task.order.heartbeat_timeout,
@@ -244,7 +245,8 @@ class GpuCheckWorkflow:
     async def run(self, order: BuildOrder) -> None:
         task = Task(order, TaskKind.GPU, "GPU checks")
         # The task goes into the queue of each architecture, and the first to finish decides.
-        attempts = [asyncio.create_task(_run_task(task, gpu_queue(arch))) for arch in order.archs]
+        queues = [gpu_queue(arch, order.platform) for arch in order.archs]
+        attempts = [asyncio.create_task(_run_task(task, queue)) for queue in queues]
         finished, _ = await workflow.wait(attempts, return_when=asyncio.FIRST_COMPLETED)
         try:
             await next(iter(finished))
