@@ -7,7 +7,6 @@ from farm.catalog.matrix import Incompatible
 from farm.catalog.model import Release
 from farm.combos import Combination
 from farm.combos.combination import compiler_obstacle, nearest, torch_obstacle
-from farm.combos.facts import read_builds
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,9 @@ class ReleaseLimits:
         return None
 
 
-def nearest_working(limits: ReleaseLimits, wanted: Combination, fixed: tuple[str, ...]) -> Combination | None:
-    """The closest combination without an obstacle that keeps the `fixed` axes."""
-    return _search(limits, wanted, fixed, len(read_builds()))
-
-
 # The search may try thousands of combinations, and the index is asked for the same refusals again and again.
 # The cache is bounded, because the index's visitors choose the combinations.
 @lru_cache(maxsize=4096)
-def _search(
-    limits: ReleaseLimits, wanted: Combination, fixed: tuple[str, ...], read_count: int
-) -> Combination | None:
-    """`read_count` is only part of the cache's key: a torch that was read since may be nearer."""
+def nearest_working(limits: ReleaseLimits, wanted: Combination, fixed: tuple[str, ...]) -> Combination | None:
+    """The closest combination without an obstacle that keeps the `fixed` axes."""
     return nearest(wanted, lambda candidate: not limits.obstacle(candidate), fixed)

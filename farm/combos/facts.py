@@ -178,10 +178,6 @@ def add_build(build: TorchBuild) -> None:
     _READ_BUILDS[build.torch, build.runtime, build.platform] = build
 
 
-def read_builds() -> tuple[TorchBuild, ...]:
-    return tuple(_READ_BUILDS.values())
-
-
 def find_build(torch: Minor, runtime: Runtime, platform: str = DEFAULT_PROCESSOR) -> TorchBuild | None:
     key = torch, runtime, platform
     return _TABLE_BUILDS.get(key) or _READ_BUILDS.get(key)

@@ -8,13 +8,22 @@ def suitable_torch(machine: Machine, *, any_driver: bool = False) -> TorchBuild 
     """The CUDA build of torch that runs on this machine and changes the least about it.
 
     The order is: the version nearest to the installed one, the installed CUDA, the build that a plain
-    `pip install torch` gives, the newest CUDA. With `any_driver`, the driver may need an update.
+    `pip install torch` gives, a CUDA that it has given for any release, since most wheels are for those, and
+    the newest CUDA. With `any_driver`, the driver may need an update.
     """
     newest_torch, _ = max(TORCH_BUILDS)
     wanted = Minor.of(machine.torch) if machine.torch else newest_torch
+    usual_runtimes = {build.runtime for build in TORCH_BUILDS.values() if build.is_default}
 
     def preference(build: TorchBuild) -> tuple[object, ...]:
-        return -build.torch.gap(wanted), build.runtime == machine.runtime, build.is_default, build.runtime
+        runtime = build.runtime
+        return (
+            -build.torch.gap(wanted),
+            runtime == machine.runtime,
+            build.is_default,
+            runtime in usual_runtimes,
+            runtime,
+        )
 
     builds = [build for build in builds_for(machine.machine) if _fits(build, machine)]
     if machine.driver and not any_driver:

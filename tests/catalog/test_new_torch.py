@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 
 from farm import planning, up
 from farm.catalog import Build, Host, Selection, find_recipe, load_recipe
+from farm.catalog.obstacles import nearest_working
 from farm.cluster.orders import build_of, orders_for
 from farm.combos import FALLBACK, Machine, Minor, Runtime, facts, parse_archs, parse_python
 from farm.errors import FarmError
@@ -29,6 +30,7 @@ def start_anew():
     """Forget what this process has read, as a new one would have."""
     facts._READ_BUILDS.clear()
     facts.WHY_UNREAD.clear()
+    nearest_working.cache_clear()
     torch_listing._answer_of.cache_clear()
 
 

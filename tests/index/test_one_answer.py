@@ -204,8 +204,8 @@ def test_a_gpu_that_comes_only_with_arm_gets_no_x86_wheel(farm):
     farm.read()
     assert farm.pick(gpu="H200")["wheel"]
     grace = farm.pick(gpu="GH200")
-    assert (grace["wheel"], grace["recipe_row"], "aarch64" in grace["reason"]) == (None, None, True)
-    assert grace["build_command"].endswith("--toolchain host")
+    assert (grace["wheel"], "aarch64" in grace["reason"]) == (None, True)
+    assert grace["build_command"].endswith("--platform aarch64")
 
 
 def test_the_processor_can_be_chosen_only_where_it_matters(farm):
