@@ -137,10 +137,13 @@ def _complete(package: Package, given: dict[str, Any], processor: str) -> Combin
     if len(given) == len(AXES):
         return Combination(**given)
     listed = (wheel.info for wheel in package.wheels if wheel.info.is_available)
+    # A matrix has hundreds of builds, so most are dropped before their names are read.
     planned = (
         WheelInfo.named(build.filename, build.combination.torch)
         for build in package.builds
-        if not build.obstacle
+        if build.combination.platform == processor
+        and _has_versions(build.combination, given)
+        and not build.obstacle
     )
     for wheels in (listed, planned):
         if reachable := _reachable(wheels, given, processor):
@@ -151,14 +154,17 @@ def _complete(package: Package, given: dict[str, Any], processor: str) -> Combin
     return completed(given | {"platform": processor})
 
 
+def _has_versions(combination: Combination, given: dict[str, Any]) -> bool:
+    return all(getattr(combination, axis) == value for axis, value in given.items() if axis != "archs")
+
+
 def _reachable(wheels: Iterable[WheelInfo], given: dict[str, Any], processor: str) -> list[Combination]:
     """The combinations of those wheels that have the given versions, and run on the given hardware."""
-    versions = {axis: value for axis, value in given.items() if axis != "archs"}
     hardware = Machine.described(gpus=given.get("archs", ()), processor=processor)
     reachable = []
     for wheel in wheels:
         combination = combination_of(wheel)
-        if not combination or any(getattr(combination, axis) != versions[axis] for axis in versions):
+        if not combination or not _has_versions(combination, given):
             continue
         if not mismatches(wheel, hardware):
             reachable.append(combination)

@@ -24,13 +24,13 @@ body:
     id: python
     attributes:
       label: Python
-      placeholder: "3.12"
+      placeholder: "3.12, or 3.14t if it is free-threaded"
     validations:
       required: true
   - type: input
     id: gpu
     attributes:
-      label: GPU
+      label: GPU, and the processor if it is Arm
       placeholder: RTX 4090
     validations:
       required: true

@@ -144,9 +144,9 @@ def _why_unpublished(combination: Combination) -> str:
     if not releases:
         cause = f"wheelfarm knows no build of torch for {runtime.title}{_on(platform)}."
     elif versions:
-        cause = (
-            f"torch {torch} has no build for {runtime.title}{_on(platform)}, only for {', '.join(versions)}."
-        )
+        # If an index was asked in vain, the build may still exist.
+        lacks = "was not found" if torch in WHY_UNREAD else "has no build"
+        cause = f"torch {torch} {lacks} for {runtime.title}{_on(platform)}, only for {', '.join(versions)}."
     elif platform != DEFAULT_PROCESSOR and torch < min(releases):
         cause = f"wheelfarm knows no CUDA build for {platform} before torch {min(releases)}."
     else:

@@ -79,7 +79,7 @@ def test_a_new_release_is_planned_with_what_its_first_wheels_say(index):
         ({"python": Minor(3, 11)}, "no build for Python 3.11"),
         ({"archs": parse_archs("sm75")}, "no GPU older than sm80"),
         ({"platform": "aarch64"}, "has no torch 2.40 for aarch64"),
-        ({"runtime": Runtime.cuda("13.0")}, "no build for CUDA 13.0, only for 13.8"),
+        ({"runtime": Runtime.cuda("13.0")}, "not found for CUDA 13.0, only for 13.8"),
         ({"torch": Minor(2, 41)}, "The package index has no torch 2.41 for x86_64. Its newest is 2.40.1."),
     ],
 )

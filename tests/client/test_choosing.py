@@ -18,6 +18,7 @@ ROCM = {
 }
 OLD = {"python": "3.9.18", "torch": "2.0.1+cu118", "torch_cuda": "11.8", "cxx11_abi": False, "glibc": "2.17"}
 SHORT = wheel("cu118sm80", python="39", platform="manylinux2014_x86_64")
+FREE_THREADED = wheel("cu132sm90.torch2.16", python="315").replace("-cp315-m", "-cp315t-m")
 WHEELS = [
     *(wheel(f"cu130{archs}.torch2.11") for archs in ("sm80", "sm86", "sm90", "sm120", "sm80sm90")),
     wheel("cu130sm90.torch2.9"),
@@ -26,6 +27,8 @@ WHEELS = [
     wheel("cu130sm90.torch2.11.hdim64"),
     wheel("rocm6.4gfx942.torch2.8"),
     wheel(name="flash_attn-2.7.4"),
+    FREE_THREADED,
+    wheel("cu138sm90.torch2.40"),
     (wheel(name="flash_attn-2.9.0"), {"yanked": "wrong results"}),
     (SHORT, {"requires": ("torch==2.0.*",)}),
 ]
@@ -59,6 +62,8 @@ def choose(cli, facts, index_url):
         ({"torch": "2.11.0+cu128", "torch_cuda": "12.8", "driver": "535.54"}, wheel("cu128sm90.torch2.11")),
         ({"driver": "535.54", "torch_sees_gpus": True}, wheel()),
         ({"driver": None}, wheel()),
+        ({"torch": "2.16.0+cu132", "torch_cuda": "13.2", "python": "3.15t"}, FREE_THREADED),
+        ({"torch": "2.40.0+cu138", "torch_cuda": "13.8"}, wheel("cu138sm90.torch2.40")),
         (ROCM, wheel("rocm6.4gfx942.torch2.8")),
         (OLD | {"gpus": ["sm86"]}, SHORT),
     ],

@@ -253,6 +253,13 @@ def test_a_package_with_a_binary_for_each_torch_needs_only_one_to_suit(doctor, v
     assert (ran.kinds, ran.json["examined"]) == ([], ["many 1.0"])
 
 
+def test_a_binary_for_the_free_threaded_python_is_for_another_python(doctor, venv, link, torch_library):
+    binary = link("ops.so", needing(OLD_ABI), torch_library.name)
+    venv.add("threads", "1.0", {"threads" + SUFFIX.replace("-x86_64", "t-x86_64"): binary})
+    causes = {finding["kind"]: finding["cause"] for finding in doctor().json["findings"]}
+    assert f"for Python 3.{sys.version_info.minor}t, but this is" in causes["wrong-python"]
+
+
 def test_a_package_released_for_each_torch_is_mended_by_holding_torch(doctor, venv, link, torch_library):
     binary = link("ops.so", needing(NEW_ABI), torch_library.name)
     venv.add("vision", "0.20", {"vision/_C.so": binary}, requires=["torch (==2.5.1)"])
