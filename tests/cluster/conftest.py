@@ -2,7 +2,7 @@
 
 import os
 import signal
-import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,13 +10,17 @@ import pytest
 
 from farm.cluster.local import LocalFarm, local_farm
 from farm.store import audit, open_store
-from tests.support import ROOT, WHEELFARM, copy_plain, edit, eventually, wheelfarm_json
+from tests.client.conftest import cli
+from tests.support import edit, eventually, renamed_plain, wheelfarm_json
+
+__all__ = ["cli"]
 
 
 @dataclass
 class Rig:
     farm: LocalFarm
     folder: Path
+    cli: Callable
     workers: list = field(default_factory=list)
 
     @property
@@ -44,7 +48,10 @@ class Rig:
         return self.store.record(filename)
 
     def status(self):
-        return wheelfarm_json("status")
+        """In this process, since the tests ask again and again."""
+        ran = self.cli("status", "--json")
+        assert ran.status == 0, ran.err
+        return ran.json
 
 
 class Blocker:
@@ -89,9 +96,9 @@ def farm(tmp_path_factory):
 
 
 @pytest.fixture
-def rig(farm, tmp_path):
-    yield (rig := Rig(farm, tmp_path))
-    subprocess.run([*WHEELFARM, "cancel", "*"], cwd=ROOT)  # most often nothing is left
+def rig(farm, tmp_path, cli):
+    yield (rig := Rig(farm, tmp_path, cli))
+    cli("cancel", "*")  # most often nothing is left
     for worker in rig.workers:
         worker.stop(signal.SIGTERM)
         print(worker.log.read_text())
@@ -99,7 +106,8 @@ def rig(farm, tmp_path):
 
 @pytest.fixture
 def recipe(tmp_path):
-    return copy_plain(tmp_path)
+    """After a module's first test, the farm's cache has the files that a test leaves as they are."""
+    return renamed_plain(tmp_path)
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from tests.support import (
     copy_plain,
     edit,
     eventually,
+    renamed_plain,
     running,
     wheelfarm,
     wheelfarm_json,
@@ -32,7 +33,8 @@ def steps(worker):
     return re.findall(r"\.whl: (.*) started", worker.log.read_text())
 
 
-def test_two_workers_split_the_kernels_and_two_wheels_share_them(rig, recipe, tmp_path):
+def test_two_workers_split_the_kernels_and_two_wheels_share_them(rig, tmp_path):
+    recipe = copy_plain(tmp_path)
     blocker = Blocker.after_the_compile(recipe, tmp_path)
     workers = [rig.worker("first"), rig.worker("second")]
     rows = rig.submit(recipe, "--python", "3.10,3.12")
@@ -109,7 +111,7 @@ def test_the_checks_of_code_for_100a_wait_for_that_very_gpu(rig, recipe):
 
 
 def test_a_compile_error_is_not_retried_stops_no_other_and_shows_with_its_log(rig, recipe, tmp_path):
-    broken, worker = copy_plain(tmp_path / "broken"), rig.worker("only")
+    broken, worker = renamed_plain(tmp_path / "broken"), rig.worker("only")
     edit(broken / "source/two.cu", "= 2", "= oops<b>")
     rows = rig.submit(broken, recipe, "--python", "3.10,3.12", "--wait", status=1)
     assert [row["status"] for row in rows] == ["failed", "failed", "built", "built"]
@@ -118,7 +120,7 @@ def test_a_compile_error_is_not_retried_stops_no_other_and_shows_with_its_log(ri
     assert "attempt 2" not in worker.log.read_text()
 
     name = rows[0]["filename"]
-    eventually(lambda: f"wheelfarm status --log {name}" in wheelfarm("status").stdout)
+    eventually(lambda: f"wheelfarm status --log {name}" in rig.cli("status").out)
     assert "nvcc" in wheelfarm("status", "--log", name).stdout
     eventually(lambda: not board.posted_queue(rig.store.objects).waiting)
     with httpx.Client(base_url=rig.farm.add_index(free_port()), trust_env=False, timeout=120) as web:
@@ -142,7 +144,7 @@ def test_cancelling_stops_the_compiler_and_the_wheel_can_be_submitted_again(rig,
     eventually(lambda: rig.status()["builds"])
     wheelfarm("cancel", row["filename"].partition("-")[0].upper())
     eventually(lambda: not any(map(alive, compilers)))
-    eventually(lambda: "It was cancelled." in wheelfarm("status").stdout)
+    eventually(lambda: "It was cancelled." in rig.cli("status").out)
     assert not rig.store.record(row["filename"])
     blocker.release()
     assert [row["status"] for row in rig.submit(recipe, "--wait")] == ["built"]

@@ -13,7 +13,8 @@ from farm.system.folders import cache_root
 from tests.store.faults import faulty_proxy
 from tests.support import alive, eventually
 
-SHORT_TIMEOUT = "--heartbeat-timeout=10"
+HEARTBEAT_SECONDS = 10
+SHORT_TIMEOUT = f"--heartbeat-timeout={HEARTBEAT_SECONDS}"
 
 
 def program_of(worker):
@@ -72,15 +73,18 @@ def test_temporal_restarts(rig, recipe, blocker):
     rig.published(row["filename"])
 
 
-def test_s3_stops_for_a_minute(rig, recipe, blocker):
-    worker = rig.worker("only")
-    (row,) = rig.submit(recipe)
+def test_an_outage_of_s3_costs_one_attempt_however_long_it_lasts(rig, recipe, blocker):
+    # boto3's own retries would only put off the failure.
+    worker = rig.worker("only", env={"AWS_MAX_ATTEMPTS": "1"})
+    (row,) = rig.submit(recipe, SHORT_TIMEOUT)
     blocker.wait_for_compiler()
     rig.farm.minio.stop(signal.SIGKILL)
     try:
         blocker.release()
-        time.sleep(60)
         eventually(lambda: "failed: " in worker.log.read_text())
+        # By now a task that had ended, or had stopped its heartbeats, would have been tried again.
+        time.sleep(HEARTBEAT_SECONDS + 5)
+        assert "attempt 2" not in worker.log.read_text()
     finally:
         rig.farm.minio.start()
     rig.published(row["filename"])
