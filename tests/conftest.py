@@ -1,7 +1,9 @@
 """Tests share the user's toolchains, which take minutes to fetch, and nothing else."""
 
+import functools
 import os
 
+import botocore.session
 import pytest
 from hypothesis import settings
 
@@ -30,6 +32,14 @@ def _own_folders(tmp_path_factory):
             run_folder = run_folder.parent
         (run_folder / "objects").mkdir(exist_ok=True)
         patch.setenv("WHEELFARM_OBJECTS", str(run_folder / "objects"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _s3_api_read_once():
+    """Each store that is opened would read botocore's description of S3 anew, for a fifth of a second."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(botocore.session, "create_loader", functools.cache(botocore.session.create_loader))
         yield
 
 

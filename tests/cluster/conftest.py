@@ -1,8 +1,11 @@
 """A real farm: Temporal and MinIO for each module, and workers for each test."""
 
+import io
+import json
 import os
 import signal
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import pytest
 from farm.cluster.local import LocalFarm, local_farm
 from farm.store import audit, open_store
 from tests.client.conftest import cli
-from tests.support import edit, eventually, renamed_plain, wheelfarm_json
+from tests.support import edit, eventually, renamed_plain
 
 __all__ = ["cli"]
 
@@ -36,11 +39,12 @@ class Rig:
         return self.workers[-1]
 
     def submit(self, *arguments, status=0):
-        return wheelfarm_json("submit", *arguments, status=status)["builds"]
+        return self._json("submit", *arguments, status=status)["builds"]
 
     def published(self, filename):
         """Wait for a wheel, and see that the store is sound and has it exactly once."""
-        eventually(lambda: self.store.record(filename))
+        store = self.store
+        eventually(lambda: store.record(filename))
         eventually(lambda: filename not in [each["filename"] for each in self.status()["builds"]])
         assert len([key for key in self.store.objects.keys("wheels/") if key.endswith(filename)]) == 1
         assert [each.filename for each in self.store.ledger().entries()].count(filename) == 1
@@ -48,10 +52,15 @@ class Rig:
         return self.store.record(filename)
 
     def status(self):
-        """In this process, since the tests ask again and again."""
-        ran = self.cli("status", "--json")
-        assert ran.status == 0, ran.err
-        return ran.json
+        return self._json("status")
+
+    def _json(self, *arguments, status=0):
+        """In this process, which saves each of many calls two seconds of imports."""
+        # Apart from what the test's child processes print meanwhile.
+        with redirect_stdout(io.StringIO()) as output:
+            ran = self.cli(*arguments, "--json")
+        assert ran.status == status, output.getvalue() + ran.err
+        return json.loads(output.getvalue())
 
 
 class Blocker:
