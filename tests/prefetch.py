@@ -9,6 +9,7 @@ from dataclasses import replace
 from farm.combos import FALLBACK, Minor, Runtime
 from farm.fetch import conda, tools
 from farm.toolchain import managed
+from farm.toolchain.environments import BUILD_TOOLS
 from tests import programs
 
 
@@ -25,7 +26,7 @@ def main():
     managed.toolchain(replace(python_3_10, torch=Minor(2, 13)))
     # Not its compilers, since a test shows where those come from.
     torch_2_0 = replace(python_3_10, runtime=Runtime.cuda("11.7"), torch=Minor(2, 0))
-    managed.environment(torch_2_0, managed.BUILD_TOOLS)
+    managed.environment(torch_2_0, BUILD_TOOLS)
     managed.environment(replace(FALLBACK, torch=Minor(2, 13)))
 
     programs.rocm()

@@ -31,7 +31,7 @@ from farm.system.logs import first_error, read_log
 from farm.toolchain import managed
 from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.compilation import Compiled, CompileTask, OnProgress, Progress
-from farm.toolchain.environments import plain_environment
+from farm.toolchain.environments import BUILD_TOOLS, plain_environment
 from farm.toolchain.kinds import inside_container
 from farm.toolchain.kinds.inside_container import ContainerRequest
 from farm.toolchain.kinds.interface import Toolchain
@@ -107,7 +107,7 @@ class ContainerToolchain(Toolchain):
     @cached_property
     def _site(self) -> Path:
         """torch comes from a managed environment, so that the container needs no network."""
-        requirements = [*managed.BUILD_TOOLS, *self.build.release.build_requires]
+        requirements = [*BUILD_TOOLS, *self.build.release.build_requires]
         site = managed.environment(self.build.combination, requirements, self.build.stand_in).facts.site
         assert site
         return site
