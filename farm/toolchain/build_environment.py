@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from farm.combos import Minor, Runtime
+from farm.combos import CUDAS, Minor, Runtime
 from farm.errors import FarmError
 from farm.system import process
 from farm.toolchain.environments import PythonEnvironment
@@ -103,7 +103,12 @@ class BuildEnvironment:
         described = {"kind": self.kind, **self.compilers.versions, "python": machine.python}
         if machine.torch and machine.runtime:
             described["torch"] = machine.torch
-            if machine.runtime != self.compilers.runtime:
+            is_newer_than_facts = machine.runtime.kind == "cuda" and machine.runtime.version not in CUDAS
+            if is_newer_than_facts and self.compilers.runtime < machine.runtime:
+                described["stand-in"] = (
+                    f"nvcc {self.compilers.runtime.version} stood in for {machine.runtime.version}"
+                )
+            elif machine.runtime != self.compilers.runtime:
                 described["stand-in"] = (
                     f"torch's {machine.runtime} build stood in for its {self.compilers.runtime} build"
                 )

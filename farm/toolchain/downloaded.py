@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from farm.combos import Minor
+from farm.combos import CUDAS, Minor
 from farm.fetch import conda
 from farm.system import processors
 from farm.system.processors import Processor
@@ -30,9 +30,22 @@ def compilers(cuda: Minor, gcc: int, glibc: Minor, *, may_be_offline: bool = Fal
     return Compilers(nvcc, cc, cxx, toolkit, root)
 
 
+def cuda_pin(cuda: Minor) -> str:
+    """A CUDA that is newer than the facts may not have reached conda-forge yet.
+
+    Then the newest before it serves, since code from an earlier minor version runs with a later one.
+    """
+    return f"cuda-version={cuda}" if cuda in CUDAS else f"cuda-version>={cuda.major}.0,<={cuda}"
+
+
+def may_compile_for(nvcc: Minor, cuda: Minor) -> bool:
+    """Whether this is an nvcc that `cuda_pin` allows."""
+    return nvcc == cuda or (cuda not in CUDAS and nvcc.major == cuda.major and nvcc < cuda)
+
+
 def nvcc_specs(cuda: Minor) -> list[str]:
     # cuRAND's headers come with torch too, but kernels free of torch must not depend on those.
-    return [f"cuda-version={cuda}", "cuda-nvcc", "cuda-cudart-dev", "libcurand-dev"]
+    return [cuda_pin(cuda), "cuda-nvcc", "cuda-cudart-dev", "libcurand-dev"]
 
 
 def gcc_specs(gcc: int, glibc: Minor, target: Processor) -> list[str]:
@@ -53,5 +66,5 @@ def forget_rpath(root: Path) -> None:
 
 def library_headers(cuda: Minor) -> Path:
     """A prefix with the headers of cuBLAS and the like. The libraries, a gigabyte, are left out."""
-    specs = [f"cuda-version={cuda}", *_LIBRARY_HEADERS]
+    specs = [cuda_pin(cuda), *_LIBRARY_HEADERS]
     return conda.prefix(specs, only=_LIBRARY_HEADERS, may_be_offline=True)

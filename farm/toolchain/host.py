@@ -77,6 +77,9 @@ def describe(python: Path | None = None, kind: str = "cuda", links_torch: bool =
 
 
 def require_compiler(compilers: Compilers, runtime: Runtime, wanted_by: str = "the build is for") -> None:
+    is_cuda = compilers.runtime.kind == runtime.kind == "cuda"
+    if is_cuda and downloaded.may_compile_for(compilers.runtime.version, runtime.version):
+        return
     host_compilers.require_runtime(compilers.nvcc, compilers.runtime, runtime, wanted_by)
 
 

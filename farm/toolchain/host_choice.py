@@ -6,7 +6,8 @@ Choosing downloads nothing, since a plan must know the choice too.
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.combos import CUDAS, TORCH_BUILDS, Machine, Minor, Runtime, TorchBuild
+from farm.combos import TORCH_BUILDS, Machine, Minor, Runtime, TorchBuild
+from farm.combos.facts import assumed_cuda, cuda_release
 from farm.errors import FarmError, Refused
 from farm.fetch import tools
 from farm.toolchain import downloaded, host_compilers
@@ -123,14 +124,14 @@ def choose(machine: Machine, kind: str, torchs_runtime: Runtime | None, python: 
 
 
 def _can_download_for(runtime: Runtime, machine: Machine) -> bool:
-    cuda = CUDAS.get(runtime.version) if runtime.kind == "cuda" else None
+    cuda = cuda_release(runtime.version) if runtime.kind == "cuda" else None
     # conda-forge's programs need glibc.
     return bool(cuda and cuda.is_managed and machine.glibc)
 
 
 def _own_gcc(runtime: Runtime, machine: Machine, must_suit_torch: bool) -> OwnGcc:
     gcc = host_compilers.find_gcc()
-    cuda = CUDAS.get(runtime.version) if runtime.kind == "cuda" else None
+    cuda = cuda_release(runtime.version) if runtime.kind == "cuda" else None
     if cuda and gcc.major > cuda.newest_gcc:
         raise Refused(
             f"{gcc.cxx} is gcc {gcc.major}, but nvcc {cuda.version} accepts "
@@ -168,7 +169,7 @@ def _gcc_to_download(machine: Machine, runtime: Runtime) -> int:
     PyTorch's builds export the newer symbols of that gcc, and conda's come with a libstdc++ of their own.
     Any other torch may have been compiled by the system's gcc, and then has only the system's libstdc++.
     """
-    gcc = min(_closest_release(machine).gcc, CUDAS[runtime.version].newest_managed_gcc)
+    gcc = min(_closest_release(machine).gcc, assumed_cuda(runtime.version).newest_managed_gcc)
     if machine.has_release_torch or machine.torch_packager == "conda":
         return gcc
     glibc = Minor.of(machine.glibc or "")

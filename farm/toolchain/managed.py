@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from farm.combos import Combination, TorchBuild
 from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
+from farm.fetch.torch_releases import learn
 from farm.toolchain import downloaded
 from farm.toolchain.build_environment import BuildEnvironment, Compilers
 from farm.toolchain.environments import BUILD_TOOLS, PythonEnvironment, torch_environment
@@ -63,6 +64,9 @@ def compilers(torch: TorchBuild) -> Compilers:
 def _torch(combination: Combination) -> TorchBuild:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise Refused("The managed toolchain is for Linux on x86-64. Use --toolchain host.")
+    if not combination.torch_build:
+        # `verify` and `publish` have no plan before them, which would have read this torch.
+        learn(combination.torch, combination.runtime, combination.platform)
     if not combination.torch_build:
         raise _no_toolchain_for(f"{combination.runtime.title} with torch {combination.torch}")
     return combination.torch_build

@@ -12,12 +12,14 @@ from farm.catalog.obstacles import nearest_working
 from farm.cluster.orders import build_of, orders_for
 from farm.combos import FALLBACK, Machine, Minor, Runtime, facts, parse_archs, parse_python
 from farm.errors import FarmError
-from farm.fetch import torch_files, torch_listing
+from farm.fetch import conda, torch_files, torch_listing
 from farm.fetch.torch_releases import read_build
 from farm.install import building
 from farm.install.request import InstallRequest, Variants
 from farm.store import open_store
+from farm.system import processors
 from farm.system.probe import Interpreter
+from farm.toolchain import downloaded
 from tests.catalog.torch_index import add_torch, facts_without, only_index
 from tests.client.helpers import H100
 from tests.support import TINY, copy_tiny, edit, served, wheelfarm
@@ -245,6 +247,17 @@ def test_the_real_wheels_say_what_the_facts_say(torch, processor, tmp_path, monk
     # Before 2.6, a wheel's tag claims an older glibc than it needs.
     glibc = row.glibc if read.torch < Minor(2, 6) else read.glibc
     assert replace(read, read_from="", gpus=(), glibc=glibc) == row
+
+
+@pytest.mark.slow
+def test_a_cuda_that_conda_forge_lacks_gets_the_newest_nvcc_before_it():
+    packages = conda.solve(downloaded.nvcc_specs(Minor(13, 9)), processors.native())
+    (nvcc,) = [
+        Minor.of(package.split("/cuda-nvcc-")[1]) for package in packages if "/cuda-nvcc-13" in package
+    ]
+    assert Minor(13, 2) <= nvcc
+    assert downloaded.may_compile_for(nvcc, Minor(13, 9))
+    assert not downloaded.may_compile_for(Minor(13, 0), Minor(13, 2))
 
 
 @pytest.mark.slow
