@@ -54,8 +54,8 @@ def is_slow(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        # A `-m` on the command line replaces the default `not gpu`, so GPU tests belong to neither tier.
-        if not item.get_closest_marker("gpu"):
+        # A `-m` on the command line replaces the default one, so the tests that it leaves out have no tier.
+        if not (item.get_closest_marker("gpu") or item.get_closest_marker("long")):
             item.add_marker("slow" if is_slow(item) else "quick")
 
 
