@@ -17,7 +17,8 @@ from farm.combos import Minor
 _MAGIC = b"\x7fELF"
 _64_BIT, _LITTLE_ENDIAN = 2, 1
 _HEADER_BYTES, _SECTION_HEADER_BYTES, _SEGMENT_HEADER_BYTES, _VERSION_ENTRY_BYTES = 64, 64, 56, 16
-_EM_CUDA = 190
+_EM_CUDA, _EM_AMDGPU = 190, 224
+_PROCESSORS = {62: "x86_64", 183: "aarch64"}
 _SHT_NULL, _SHT_NOBITS, _SHT_LOPROC = 0, 8, 0x70000000
 _SHN_XINDEX = 0xFFFF
 _PT_DYNAMIC = 2
@@ -62,6 +63,14 @@ class SharedLibrary:
         self._check_header()
         self._sections = self._read_sections()
         self._check_segments()
+
+    @property
+    def processor(self) -> str | None:
+        """The one that runs its code, as a wheel's tag names it. None if the file is a GPU's code."""
+        number = int.from_bytes(self._data[18:20], "little")
+        if number in (_EM_CUDA, _EM_AMDGPU):
+            return None
+        return _PROCESSORS.get(number, f"the ELF machine {number}")
 
     def _check_header(self) -> None:
         self._require_inside("its header", 0, _HEADER_BYTES)

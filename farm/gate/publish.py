@@ -63,7 +63,7 @@ def _proof_of_companion(companion: Path, proof: Proof) -> Proof:
     """The check that has the companion's name, and the import, in which it took part."""
     checks = (WheelName.parse(companion.name).name, "imports")
     results = tuple(result for result in proof.findings if result.check in checks)
-    return Proof(findings=results, modules=proof.modules)
+    return Proof(findings=results, modules=proof.modules, emulated=proof.emulated)
 
 
 def publish_foreign(wheel: Path, store: Store) -> tuple[Record, bool]:

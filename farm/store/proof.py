@@ -30,6 +30,8 @@ class Proof(Stored):
     modules: Strings = ()
     archs: Strings = ()
     """As found in the binaries, with any suffix: `sm90a`."""
+    emulated: bool = False
+    """Whether the modules were imported under an emulator, on a machine with another processor."""
 
     @property
     def failures(self) -> list[CheckResult]:
