@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 from farm.catalog import Build
+from farm.combos import WheelName
 from farm.compiler.source import apply_patch
+from farm.errors import Refused
 from farm.fetch import download
 from farm.gate import contents
 from farm.gate.finish import retag
@@ -16,8 +18,19 @@ def retag_companions(build: Build, folder: Path) -> list[Path]:
     for name, companion in build.companions.items():
         tree = folder / "companion"
         contents.unpack(download.from_index(companion.pypi, companion.sha256), tree)
+        _require_processor(tree, name)
         for patch in companion.patches:
             apply_patch(build.recipe.folder / patch, tree, within=build.recipe.folder)
         wheels.append(retag(tree, name, build, folder))
         shutil.rmtree(tree)
     return wheels
+
+
+def _require_processor(tree: Path, name: WheelName) -> None:
+    """A recipe names one file of upstream's. The gate would refuse it too, but only after the compile."""
+    for binary in contents.binaries(tree):
+        if binary.processor not in (None, name.machine):
+            raise Refused(
+                f"The recipe's companion {name.name} is upstream's wheel for {binary.processor}, "
+                f"so it cannot go with a wheel for {name.machine}."
+            )

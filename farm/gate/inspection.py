@@ -161,6 +161,7 @@ def platform(unpacked: UnpackedWheel, torch_brings_libstdcxx: bool = False) -> s
     from auditwheel.error import AuditwheelError
     from auditwheel.wheel_abi import analyze_wheel_abi
 
+    require_processor(unpacked)
     declared = unpacked.release.system_libraries if unpacked.release else ()
     provided = frozenset([*_LOADED_BY_TORCH, *declared])
     try:
@@ -195,6 +196,16 @@ def platform(unpacked: UnpackedWheel, torch_brings_libstdcxx: bool = False) -> s
     raise CheckFailed(
         f"auditwheel finds it to be {audit.overall_policy.name}, not {unpacked.name.platform}: {cause}."
     )
+
+
+def require_processor(unpacked: UnpackedWheel) -> None:
+    """auditwheel judges by the first binary, and passes over those for any other processor."""
+    for binary in unpacked.binaries:
+        if binary.processor not in (None, unpacked.name.machine):
+            raise CheckFailed(
+                f"{unpacked.path_of(binary)} is for {binary.processor}, "
+                f"but the tag says {unpacked.name.platform}."
+            )
 
 
 def _satisfies_tag(policy: str, unpacked: UnpackedWheel) -> bool:

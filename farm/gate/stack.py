@@ -45,10 +45,13 @@ def verify_stack(
 def _common_combination(wheels: Sequence[UnpackedWheel]) -> Combination:
     """Their GPUs may differ, since a wheel may be built for several."""
     combinations = [wheel.combination for wheel in wheels if wheel.combination]
-    distinct = {(combination.runtime, combination.torch, combination.python) for combination in combinations}
+    distinct = {
+        (combination.runtime, combination.torch, combination.python, combination.platform)
+        for combination in combinations
+    }
     if len(combinations) != len(wheels) or len(distinct) != 1:
         labels = ", ".join(wheel.name.label for wheel in wheels)
-        raise CheckFailed(f"They are not all for one CUDA, torch and Python: {labels}.")
+        raise CheckFailed(f"They are not all for one CUDA, torch and Python, on one processor: {labels}.")
     return combinations[0]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 from collections.abc import Sequence
@@ -9,13 +10,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from farm.catalog.model import Assertion
-from farm.combos import Arch, Archs, unserved
-from farm.errors import FarmError
+from farm.combos import Arch, Archs, WheelName, unserved
+from farm.errors import FarmError, Refused
 from farm.fetch.bubblewrap import find_sandbox
 from farm.gate.inspection import CheckFailed, require_named_requirements, run_check
 from farm.gate.unpacked import UnpackedWheel
 from farm.store.proof import CheckResult
-from farm.system import boundary, process
+from farm.system import boundary, process, processors
 from farm.system.probe import probe
 from farm.system.sandbox import Sandbox
 from farm.toolchain.environments import PythonEnvironment
@@ -30,9 +31,13 @@ _DRIVER_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _IMPORT_SCRIPT = """
 import importlib, json, os, sys
 site, first, modules, assertions = json.loads(sys.argv[1])
+has_gil = getattr(sys, "_is_gil_enabled", lambda: True)
 for name in first + modules:
     print("step:", name, "does not import", flush=True)
+    had_gil = has_gil()
     origin = getattr(importlib.import_module(name), "__file__", None) or ""
+    if has_gil() and not had_gil:
+        print("enables the GIL:", name, flush=True)
     if name in modules and not origin.startswith(site + os.sep):
         sys.exit("ImportError: the wheel has no such module; the environment has one at " + origin)
 for code, reason in assertions:
@@ -60,6 +65,8 @@ def run(
     all_wheels = [*wheels, *companions]
     combination = wheels[0].combination
     assert combination
+    if checks:
+        require_own_processor(wheels[0].name)
     try:
         # The requirements are installed next, and the installer runs outside the sandbox.
         for wheel in all_wheels:
@@ -87,6 +94,15 @@ def run(
     number, gpu = gpu_for(wheels, environment, sandbox, exact)
     on_gpu = run_check("gpu", lambda: gpu_checks(environment, site, checks, number, sandbox))
     return [imported, on_gpu], gpu
+
+
+def require_own_processor(name: WheelName) -> None:
+    """An emulated program cannot use this machine's GPU driver."""
+    if not processors.is_native(name.machine):
+        raise Refused(
+            f"The GPU checks of {name.label} cannot run here: the wheel is for {name.machine}, and this "
+            f"machine is {platform.machine()}. Run them on an {name.machine} machine, or leave --gpu out."
+        )
 
 
 def _outside_requirements(wheels: Sequence[UnpackedWheel]) -> list[str]:
@@ -149,6 +165,10 @@ def imports(
     links_torch = any(wheel.links_torch for wheel in wheels)
     first = ["torch"] if links_torch else []
     under = f"under torch {environment.facts.machine.torch}" if links_torch else "without torch"
+    if environment.emulator:
+        under += (
+            f", on an {environment.facts.machine.machine} processor emulated by {environment.emulator.title}"
+        )
 
     request = [str(site), first, modules, [(assertion.code, assertion.reason) for assertion in assertions]]
     command: process.Command = [environment.python, "-c", _IMPORT_SCRIPT, json.dumps(request)]
@@ -162,6 +182,11 @@ def imports(
     detail = f"{', '.join(modules)} {under}"
     if assertions:
         detail += f"; assertions that hold: {len(assertions)}"
+    # A free-threaded Python does so for a module that does not declare itself safe without the GIL.
+    if enabler := re.search(r"(?m)^enables the GIL: (.*)$", finished.output):
+        detail += f"; importing {enabler[1]} turns the GIL back on"
+    elif environment.facts.machine.free_threaded:
+        detail += "; the GIL stays off"
     return detail
 
 

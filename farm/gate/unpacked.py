@@ -82,7 +82,9 @@ class UnpackedWheel:
         """None if neither its tag nor its requirements name a torch."""
         tag = self.name.tag
         torch = tag.torch or self.required_torch
-        return Combination(tag.runtime, torch, self.name.python, tag.archs) if torch else None
+        return (
+            Combination(tag.runtime, torch, self.name.python, tag.archs, self.name.machine) if torch else None
+        )
 
     @property
     def links_torch(self) -> bool:

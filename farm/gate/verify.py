@@ -16,6 +16,7 @@ from farm.gate.unpacked import UnpackedWheel
 from farm.hashing import file_digest
 from farm.store.archive import private_wheel
 from farm.store.proof import CheckResult, Proof
+from farm.system import processors
 from farm.system.folders import work_folder
 from farm.toolchain.provision import VerifyEnvironment
 
@@ -46,6 +47,8 @@ def verify(
 ) -> GateResult:
     """Run the gate on a wheel. The companions that its recipe names must lie beside it."""
     name = WheelName.parse(wheel.name)
+    if gpu:
+        trial.require_own_processor(name)
     gpu_checks = recipe.gpu_checks if gpu and recipe else []
     if gpu and not gpu_checks:
         raise BadInput(
@@ -72,7 +75,12 @@ def verify(
                 [unpacked], companions, environment, work, gpu_checks, exact=exact_archs(targets)
             )
             results += trial_results
-        proof = Proof(findings=tuple(results), modules=unpacked.modules, archs=tuple(sorted(targets)))
+        proof = Proof(
+            findings=tuple(results),
+            modules=unpacked.modules,
+            archs=tuple(sorted(targets)),
+            emulated=not processors.is_native(name.machine),
+        )
         return GateResult(proof, tuple(companion_files), ran_on, hashes)
 
 
@@ -130,6 +138,7 @@ def _inspect_companion(companion: UnpackedWheel, cuobjdump: Callable[[], Path], 
     """A wheel runs only where its companions do, so their code such as `sm100a` is added to its `targets`."""
     for check in (inspection.identity, inspection.record, inspection.licence, inspection.bundled):
         check(companion)
+    inspection.require_processor(companion)
     found = inspection.device_code(companion, cuobjdump)
     exact = exact_archs(inspection.all_targets(found))
     targets.update(f"{arch}a" for arch in exact if arch in companion.name.tag.archs)

@@ -103,9 +103,15 @@ def probe(
     return found
 
 
-def probe_on_disk(python: Path, modules: Sequence[str] = ()) -> Interpreter:
+def probe_on_disk(
+    python: Path,
+    modules: Sequence[str] = (),
+    *,
+    env: Mapping[str, str] | None = None,
+    confine: Confine | None = None,
+) -> Interpreter:
     """What can be told without importing anything, with each package's binaries. It is quick."""
-    return _ask(python, {"find": list(modules), "deep": False}, None, _TIME_LIMIT)
+    return _ask(python, {"find": list(modules), "deep": False}, env, _TIME_LIMIT, confine)
 
 
 def examine(

@@ -101,6 +101,8 @@ class BuildEnvironment:
     def describe(self) -> dict[str, str]:
         machine = self.environment.facts.machine
         described = {"kind": self.kind, **self.compilers.versions, "python": machine.python}
+        if machine.free_threaded:
+            described["python"] += " free-threaded"
         if machine.torch and machine.runtime:
             described["torch"] = machine.torch
             is_newer_than_facts = machine.runtime.kind == "cuda" and machine.runtime.version not in CUDAS

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from farm.system import process
+from farm.system.folders import cache_root
 
 _COMPILE_STANDARD_LIBRARY = (
     "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
@@ -31,3 +32,10 @@ def copy_to_cache_prefix(source: Path, destination: Path, cache_prefix: Path) ->
         folder = cache_prefix / package.relative_to("/")
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / file.name)
+
+
+def compile_natively(native_prefix: Path, folder: Path) -> None:
+    """Compile the files of an emulated Python with the native Python of the same version."""
+    script, pool = Path(__file__).with_name("bytecode_script.py"), cache_root() / "toolchains" / "bytecode"
+    command: process.Command = [native_prefix / "bin" / "python", "-I", "-W", "ignore", script, pool, folder]
+    process.output_of(command, doing="compile bytecode", env=process.clean_environment())

@@ -88,20 +88,26 @@ def require(
 ) -> None:
     """Refuse unless the environment is that combination's, and has the packages."""
     machine = env.facts.machine
-    is_same = Minor.of(machine.python) == combination.python
+    if machine.machine != combination.platform:
+        raise Refused(
+            f"{env.python} runs on {machine.machine}, but the wheel is for {combination.platform}.\n"
+            f"Use a machine with that processor, {INSTEAD}."
+        )
+    is_same = machine.python_minor == combination.python
     if links_torch:
         is_same &= _torchs_runtime(env) == combination.runtime
         is_same &= Minor.of(machine.torch or "") == combination.torch
     if not is_same:
         raise Refused(
-            f"{env.python} is Python {machine.python} with torch {machine.torch} for {machine.runtime}, not "
-            f"Python {combination.python} with torch {combination.torch} for {combination.runtime}.\n"
+            f"{env.python} is Python {machine.python_minor} with torch {machine.torch} "
+            f"for {machine.runtime}, not Python {combination.python} "
+            f"with torch {combination.torch} for {combination.runtime}.\n"
             f"Choose another with --python, {INSTEAD}."
         )
     installed = {canonicalize_name(name): found.version for name, found in env.facts.distributions.items()}
     for requirement in map(Requirement, requirements):
         marker = requirement.marker
-        if marker and not marker.evaluate({"python_version": str(combination.python)}):
+        if marker and not marker.evaluate({"python_version": str(combination.python.regular)}):
             continue
         version = installed.get(canonicalize_name(requirement.name))
         if not version or not requirement.specifier.contains(version, prereleases=True):

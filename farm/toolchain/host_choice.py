@@ -85,7 +85,10 @@ class CompilerChoice:
                 f"Downloading {' and '.join(self.downloads)} instead has failed.",
                 str(error),
             ]
-            raise Refused("\n".join(lines)) from None
+            message = "\n".join(lines)
+            if not self.machine.has_release_torch:  # then the managed toolchain is no way out
+                message = message.replace(f", {INSTEAD}", "")
+            raise Refused(message) from None
         return fetched
 
 

@@ -1,13 +1,13 @@
 """Download the compilers, Python and torch of a combination. Nothing of the machine's own takes part."""
 
-import platform
 from collections.abc import Iterable
 
 from farm.combos import Combination, TorchBuild
 from farm.combos.facts import builds_of
 from farm.errors import FarmError, Refused
 from farm.fetch.torch_releases import learn
-from farm.toolchain import downloaded
+from farm.system import processors
+from farm.toolchain import downloaded, emulation
 from farm.toolchain.build_environment import BuildEnvironment, Compilers
 from farm.toolchain.environments import BUILD_TOOLS, PythonEnvironment, torch_environment
 
@@ -27,8 +27,13 @@ def require_compilers(combination: Combination) -> None:
 
 
 def environment(
-    combination: Combination, requirements: Iterable[str] = (), stand_in: bool = False
+    combination: Combination,
+    requirements: Iterable[str] = (),
+    stand_in: bool = False,
+    *,
+    with_torch: bool = True,
 ) -> PythonEnvironment:
+    """For the combination's processor, under an emulator if that is not this machine's."""
     torch = _torch(combination)
     if stand_in and not torch.is_default:
         other = _stand_in(torch)
@@ -39,7 +44,7 @@ def environment(
             )
         torch = other
     try:
-        return torch_environment(torch, combination.python, requirements)
+        return torch_environment(torch, combination.python, requirements, with_torch=with_torch)
     except FarmError as error:
         if torch.is_default:
             raise
@@ -51,7 +56,9 @@ def environment(
 
 def _stand_in(torch: TorchBuild) -> TorchBuild | None:
     """PyPI's build of the same release, if an extension built against it also works with `torch`."""
-    default = next(build for build in builds_of(torch.torch) if build.is_default)
+    default = next((build for build in builds_of(torch.torch, torch.platform) if build.is_default), None)
+    if not default:  # for Arm, PyPI has only CPU builds of the older releases
+        return None
     has_same_cuda_major = default.runtime.version.major == torch.runtime.version.major
     return default if has_same_cuda_major and default.cxx11_abi == torch.cxx11_abi else None
 
@@ -62,8 +69,7 @@ def compilers(torch: TorchBuild) -> Compilers:
 
 
 def _torch(combination: Combination) -> TorchBuild:
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        raise Refused("The managed toolchain is for Linux on x86-64. Use --toolchain host.")
+    emulation.require_runnable(processors.BY_NAME[combination.platform])
     if not combination.torch_build:
         # `verify` and `publish` have no plan before them, which would have read this torch.
         learn(combination.torch, combination.runtime, combination.platform)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from farm.combos import Minor
 from farm.errors import FarmError
 from farm.fetch import archive, download
-from farm.system import process
+from farm.system import process, processors
 from farm.system.folders import cache_root, made_once
 
 ARCHIVES = tomllib.loads(Path(__file__).with_name("archives.toml").read_text(encoding="utf-8"))
@@ -26,6 +26,9 @@ LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib/stubs" "-L$(TOP)/lib"
 
 
 def toolkit(version: Minor) -> Path:
+    # The checksums are those of the x86-64 files. PyTorch has no Arm build for such a CUDA either.
+    if processors.native() != processors.X86_64:
+        raise FarmError(f"CUDA {version} can be downloaded only for x86-64. Set CUDA_HOME to a toolkit.")
     if not (sources := ARCHIVES["cuda"].get(str(version))):
         known = ", ".join(ARCHIVES["cuda"])
         raise FarmError(

@@ -11,6 +11,7 @@ from pathlib import Path
 from farm.catalog import Release
 from farm.combos import Combination, Tag
 from farm.fetch import conda, tools
+from farm.system import processors
 from farm.toolchain import host, managed
 from farm.toolchain.environments import PythonEnvironment
 
@@ -24,7 +25,9 @@ def packages_for(release: Release, combination: Combination) -> Path | None:
     runtime = combination.runtime
     # Without the pin, conda would take each package's build for the newest CUDA.
     pin = [f"cuda-version={runtime.version}"] if runtime.kind == "cuda" else []
-    return conda.prefix([*release.toolchain_packages, *pin])
+    return conda.prefix(
+        [*release.toolchain_packages, *pin], processor=processors.BY_NAME[combination.platform]
+    )
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,10 @@ class VerifyEnvironment:
     ) -> PythonEnvironment:
         """What a user has: torch and the wheel's requirements, and no compiler."""
         if not self.host:
-            return managed.environment(combination, requirements, self.stand_in)
+            requirements = list(requirements)
+            # An emulated torch is slow to provide. A requirement might bring another one, if it is left out.
+            with_torch = links_torch or bool(requirements) or processors.is_native(combination.platform)
+            return managed.environment(combination, requirements, self.stand_in, with_torch=with_torch)
         host.require(self.host, combination, requirements, links_torch)
         return self.host
 
@@ -56,16 +62,19 @@ class VerifyEnvironment:
         return any(file.parent == own_folder and file.match("libstdc++.so*") for file in facts.libraries)
 
 
+def needs_driver(release: Release) -> bool:
+    return any(fnmatch(_DRIVER, pattern) for pattern in release.system_libraries)
+
+
 def with_system_libraries(
     environment: PythonEnvironment, release: Release, combination: Combination, folder: Path
 ) -> PythonEnvironment:
     """Provide the libraries that the recipe expects of a user's system, so that the wheel can be imported."""
     added = []
-    needs_driver = any(fnmatch(_DRIVER, pattern) for pattern in release.system_libraries)
     # A builder mostly has no GPU, and so no driver. CUDA's stub has the same symbols.
-    if needs_driver and not ctypes.util.find_library("cuda"):
+    if needs_driver(release) and (environment.emulator or not ctypes.util.find_library("cuda")):
         folder.mkdir()
-        shutil.copy(tools.driver_stub(), folder / _DRIVER)
+        shutil.copy(tools.driver_stub(processors.BY_NAME[combination.platform]), folder / _DRIVER)
         added.append(str(folder))
     needs_others = any(not fnmatch(_DRIVER, pattern) for pattern in release.system_libraries)
     if needs_others and (packages := packages_for(release, combination)):

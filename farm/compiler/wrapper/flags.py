@@ -14,6 +14,7 @@ from farm.catalog import Build, matches
 from farm.combos import Arch, Archs, Minor
 from farm.compiler.arguments import CompilerOption, parse, unparse
 from farm.compiler.workspace import Workspace
+from farm.compiler.wrapper.processor_flags import for_processor
 from farm.fetch.torch_files import installed_cxx_standard
 from farm.hashing import digest
 
@@ -94,7 +95,7 @@ class FlagRules:
     def apply(self, tool: str, arguments: Sequence[str], cwd: Path) -> CompileCommand | list[str]:
         """A compile to schedule, or the arguments for a call that is none: a link, or a question."""
         asked = list(parse(arguments))
-        options = list(self._enforced(tool, asked))
+        options = for_processor(self._enforced(tool, asked), self.build.combination.platform)
         source_file = _the_file_to_compile(asked)
         if source_file is None:
             return self._unscheduled(tool, arguments, asked, options)

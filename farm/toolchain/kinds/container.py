@@ -25,7 +25,7 @@ from pydantic import TypeAdapter, ValidationError
 import farm
 from farm.catalog import Build
 from farm.errors import FarmError, Refused
-from farm.system import boundary, process
+from farm.system import boundary, process, processors
 from farm.system.folders import cache_root
 from farm.system.logs import first_error, read_log
 from farm.toolchain import managed
@@ -64,6 +64,11 @@ class ContainerToolchain(Toolchain):
         # Both would need the sandbox between the script and the object cache, and a container has none.
         if untrusted or shares_cache:
             raise Refused("--untrusted and --shared-cache do not go with --toolchain container.")
+        if not processors.is_native(self.build.wheel.machine):
+            raise Refused(
+                "--toolchain container builds only for this machine's processor, "
+                f"not for {self.build.wheel.machine}. Leave the option out to use the cross toolchain."
+            )
         _ = self.engine
 
     def prepare(self) -> None:
@@ -117,7 +122,7 @@ class ContainerToolchain(Toolchain):
         return [
             *(sys.executable, "-m", "cibuildwheel"),
             *("--config-file", outside / "cibuildwheel.toml"),
-            *("--only", f"{wheel.interpreter}-manylinux_{wheel.machine}"),
+            *("--only", f"{wheel.abi}-manylinux_{wheel.machine}"),
             *("--output-dir", outside / "out"),
         ]
 
