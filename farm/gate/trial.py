@@ -23,6 +23,7 @@ from farm.toolchain.environments import PythonEnvironment
 from farm.toolchain.provision import VerifyEnvironment, with_system_libraries
 
 _IMPORT_SECONDS = 600
+_EMULATED_IMPORT_SECONDS = 3600
 _GPU_CHECKS_SECONDS = 3600
 _MAX_REPORT_BYTES = 64 * 1024**2
 _DRIVER_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
@@ -172,8 +173,9 @@ def imports(
 
     request = [str(site), first, modules, [(assertion.code, assertion.reason) for assertion in assertions]]
     command: process.Command = [environment.python, "-c", _IMPORT_SCRIPT, json.dumps(request)]
+    limit = _EMULATED_IMPORT_SECONDS if environment.emulator else _IMPORT_SECONDS
     finished = _with_environment(environment, sandbox).run(
-        command, site, [site], env=_variables(environment, site), gpus=True, timeout=_IMPORT_SECONDS
+        command, site, [site], env=_variables(environment, site), gpus=True, timeout=limit
     )
     steps = re.findall(r"(?m)^step: (.*)$", finished.output) or ["Python does not start"]
     # The status alone is not enough: a module could end the process with 0 before the others are tried.
