@@ -26,6 +26,16 @@ AARCH64 = Processor("aarch64", "linux-aarch64", "sbsa-linux")
 BY_NAME = {processor.name: processor for processor in (X86_64, AARCH64)}
 
 
+def named(name: str) -> Processor:
+    """A wheel that was built elsewhere may name any processor."""
+    if name not in BY_NAME:
+        raise Refused(
+            f"wheelfarm has no Python or packages for {name}, only for {' and '.join(BY_NAME)}. "
+            "Use --toolchain host on such a machine."
+        )
+    return BY_NAME[name]
+
+
 def is_native(name: str) -> bool:
     """Whether this machine runs that processor's code without an emulator."""
     return name == platform.machine()

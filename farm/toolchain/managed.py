@@ -69,7 +69,7 @@ def compilers(torch: TorchBuild) -> Compilers:
 
 
 def _torch(combination: Combination) -> TorchBuild:
-    emulation.require_runnable(processors.BY_NAME[combination.platform])
+    emulation.require_runnable(processors.named(combination.platform))
     if not combination.torch_build:
         # `verify` and `publish` have no plan before them, which would have read this torch.
         learn(combination.torch, combination.runtime, combination.platform)

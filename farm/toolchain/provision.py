@@ -25,9 +25,7 @@ def packages_for(release: Release, combination: Combination) -> Path | None:
     runtime = combination.runtime
     # Without the pin, conda would take each package's build for the newest CUDA.
     pin = [f"cuda-version={runtime.version}"] if runtime.kind == "cuda" else []
-    return conda.prefix(
-        [*release.toolchain_packages, *pin], processor=processors.BY_NAME[combination.platform]
-    )
+    return conda.prefix([*release.toolchain_packages, *pin], processor=processors.named(combination.platform))
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def with_system_libraries(
     # A builder mostly has no GPU, and so no driver. CUDA's stub has the same symbols.
     if needs_driver(release) and (environment.emulator or not ctypes.util.find_library("cuda")):
         folder.mkdir()
-        shutil.copy(tools.driver_stub(processors.BY_NAME[combination.platform]), folder / _DRIVER)
+        shutil.copy(tools.driver_stub(processors.named(combination.platform)), folder / _DRIVER)
         added.append(str(folder))
     needs_others = any(not fnmatch(_DRIVER, pattern) for pattern in release.system_libraries)
     if needs_others and (packages := packages_for(release, combination)):

@@ -117,6 +117,11 @@ def test_flags_that_only_x86_knows_are_not_passed_to_an_arm_compiler():
     assert for_processor(options, "x86_64") == options
 
 
+def test_a_wheel_for_a_third_processor_is_refused():
+    with pytest.raises(Refused, match="no Python or packages for ppc64le"):
+        managed.environment(replace(FALLBACK, platform="ppc64le"))
+
+
 @pytest.fixture
 def on_arm(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
