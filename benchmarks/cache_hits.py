@@ -27,7 +27,17 @@ from farm.compiler import source
 from farm.system import process
 
 ROUNDS = 3
-_RECIPE_KEYS = ("version", "modules", "env", "build_requires", "torch_free", "lean")
+_RECIPE_KEYS = (
+    "version",
+    "modules",
+    "env",
+    "build_requires",
+    "torch_free",
+    "shared_ptx",
+    "lean",
+    "trim",
+    "cost",
+)
 # The gate wants GPU code in the wheel.
 _EMPTY_KERNEL = "\nstatic __global__ void empty_kernel() {}\nstatic auto* volatile kept = empty_kernel;\n"
 

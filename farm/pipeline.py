@@ -16,6 +16,9 @@ from farm.compiler.cache.opening import object_cache
 from farm.compiler.cache.shared import SharedCache
 from farm.compiler.driver import compile_files
 from farm.compiler.jobs import CompileStats
+from farm.compiler.packs.choosing import PackSource
+from farm.compiler.packs.making import PACK_FILE, collect_pack
+from farm.compiler.packs.taking import packs_for
 from farm.compiler.task import CompileWheel
 from farm.compiler.workspace import Workspace
 from farm.errors import FarmError, Refused, SourceError
@@ -27,6 +30,7 @@ from farm.gate.verify import verify
 from farm.store import Conflict, Origin, Record, Store
 from farm.store.copying import fetch_wheels
 from farm.store.objects import Damaged
+from farm.store.packs import KernelPack
 from farm.store.record import now
 from farm.system import signing
 from farm.system.folders import cache_root, new_log, work_folder
@@ -46,6 +50,8 @@ class BuildSettings:
     """The store's object cache, which is used beside this machine's."""
     untrusted: bool = False
     """Then a sandbox is required, and the objects go into a cache that no trusted build reads."""
+    kernels_from: tuple[PackSource, ...] = ()
+    """Where kernel packs are taken from, in the order of preference."""
 
     def objects(self, build: Build) -> ObjectCache | None:
         if not self.use_cache:
@@ -63,6 +69,8 @@ def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -
     if record := store.record(build.filename):
         return record
     toolchain.check(untrusted=settings.untrusted, shares_cache=settings.shared is not None)
+    if settings.kernels_from and build.container is not None:
+        raise Refused("--kernels-from does not go with --toolchain container.")
     store.journal.require_whole()  # a damaged store is to refuse before the compile, not after
     start = _Start.of(build)
 
@@ -75,18 +83,25 @@ def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -
         if notice := toolchain.notice:
             settings.on_step(notice)
         toolchain.prepare()
+        packs = packs_for(toolchain, settings.kernels_from, work_dir, settings.on_step)
 
         settings.on_step("compiling")
-        task = CompileWheel(build, build_dir, settings.objects(build), settings.jobs)
+        task = CompileWheel(build, build_dir, settings.objects(build), settings.jobs, packs)
         compiled = toolchain.compile(task, log, settings.on_progress)
 
         settings.on_step("verifying")
         wheel = finish(compiled.wheel, build, build_dir / "src", work_dir, companions)
         result = verify(wheel, build.recipe, toolchain.verify_environment())
+        if result.proof.failures and compiled.kernels_from:
+            settings.on_step("the fault may lie in a kernel pack; without its index, kernels are compiled")
 
         settings.on_step("publishing")
+        pack_file = work_dir / PACK_FILE
+        # A pack puts its code into other wheels, and nobody vouches for an untrusted recipe.
+        pack = None if settings.untrusted else collect_pack(compiled, build_dir, pack_file, settings.on_step)
+        provenance = _provenance(build, start, compiled, settings, pack)
         try:
-            record, _ = publish(wheel, result, store, _provenance(build, start, compiled, settings), log)
+            record, _ = publish(wheel, result, store, provenance, log, pack_file)
         except Conflict:
             # The same build may have finished elsewhere first. Then its wheel is as good as ours.
             if not (record := store.record(build.filename)):
@@ -184,7 +199,9 @@ class _Start:
         return cls(now(), time.monotonic(), build.source_digest, build.recipe_digest)
 
 
-def _provenance(build: Build, start: _Start, compiled: Compiled, settings: BuildSettings) -> BuildProvenance:
+def _provenance(
+    build: Build, start: _Start, compiled: Compiled, settings: BuildSettings, pack: KernelPack | None
+) -> BuildProvenance:
     wall_seconds = round(time.monotonic() - start.clock, 1)
     versions = compiled.versions
     if build.torch_facts_source:
@@ -196,5 +213,8 @@ def _provenance(build: Build, start: _Start, compiled: Compiled, settings: Build
         toolchain=versions,
         sandbox=compiled.sandbox,
         effort=compiled.effort.model_copy(update={"wall_seconds": wall_seconds}),
+        kernels_from=compiled.kernels_from,
     )
-    return BuildProvenance(build, origin, compiled.parts, start.time, is_signed=not settings.untrusted)
+    return BuildProvenance(
+        build, origin, compiled.parts, start.time, is_signed=not settings.untrusted, pack=pack
+    )

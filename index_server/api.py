@@ -3,7 +3,7 @@
 from typing import Any
 
 from farm.errors import BadInput
-from farm.store import Event, Record
+from farm.store import Event, Record, packs
 from index_server.contents import IndexContents, ListedWheel, Package
 from index_server.fitting import with_own_companions
 from index_server.snippets import pip_command
@@ -74,7 +74,18 @@ def wheel_details(
         "attachments": {kind: f"files/{wheel.path}.{kind}.json" for kind in stored.get("attachments", ())},
         "log": log_url(stored.get("log")),
         "events": [_event(event) for event in events],
+        **_pack_details(contents, wheel, record),
     }
+
+
+def _pack_details(contents: IndexContents, wheel: ListedWheel, record: Record | None) -> dict[str, Any]:
+    if not record:
+        return {"kernels": None, "why_no_kernels": "the index cannot read its record at the moment"}
+    reason = contents.package(wheel.name).why_no_pack(record)
+    if reason or not record.kernels:
+        return {"kernels": None, "why_no_kernels": reason}
+    address = {"url": f"files/{wheel.path}{packs.SUFFIX}"}
+    return {"kernels": record.kernels.model_dump(mode="json") | address, "why_no_kernels": None}
 
 
 def _event(event: Event) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from farm.combos.fit import accepts
 from farm.combos.processors import DEFAULT_PROCESSOR
 from farm.combos.wheel_info import WheelInfo
 from farm.errors import BadInput, FarmError
-from farm.store import Entry, Event, Project
+from farm.store import Entry, Event, Project, Record
 
 _POSSIBLE_PYTHONS = [Minor(3, minor) for minor in range(6, 30)]
 _FREE_THREADED_PYTHONS = [FreeThreadedPython(3, minor) for minor in range(13, 30)]
@@ -225,6 +225,10 @@ class Package:
 
     def has_wheels(self, channel: Channel | None) -> bool:
         return any(map(channel.lists, self.tags)) if channel else bool(self.entries)
+
+    def why_no_pack(self, record: Record) -> str | None:
+        """For one of the wheels that are listed."""
+        return Project(self.published, self.events).why_no_pack(record)
 
     def failure(self, filename: str) -> Event | None:
         """The last failure of a build that has not succeeded since."""

@@ -1,4 +1,4 @@
-"""Wheels, their metadata and logs: HEAD, Range, and a redirect where the bucket can serve them."""
+"""Wheels, kernel packs, metadata and logs: HEAD, Range, and a redirect where the bucket can serve them."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Generator
@@ -12,11 +12,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from farm.store import layout
-from index_server.contents import ListedWheel, Unknown
+from index_server.contents import ListedWheel, Package, Unknown
 from index_server.documents import SECURITY_HEADERS, TEXT, is_fresh
 from index_server.watcher import Watcher
 
 _STORE_THREADS = 16
+_BINARY = "application/octet-stream"
 T = TypeVar("T")
 
 
@@ -53,14 +54,29 @@ class Downloads:
     async def wheel(self, request: Request, wheel: ListedWheel) -> Response:
         entry = wheel.entry
         key = layout.wheel(entry.filename, entry.sha256)
+        return await self._redirect_or_send(request, ServedFile(key, entry.sha256, entry.size, _BINARY))
+
+    async def pack(self, request: Request, package: Package, wheel: ListedWheel) -> Response:
+        record = await self.ask_store(lambda: self._watcher.store.record(wheel.entry.filename))
+        if not record or not record.kernels:
+            raise Unknown("This wheel has no kernel pack.")
+        if reason := package.why_no_pack(record):
+            raise Unknown(f"This wheel does not offer its kernel pack, since {reason}.")
+        sha256 = record.kernels.sha256
+        key = layout.kernels(sha256)
+        # A mirror that an older wheelfarm made has the record, and not the pack.
+        size = await self.ask_store(lambda: self._objects.size(key))
+        if size is None:
+            raise Unknown("This index lacks the kernel pack of this wheel.")
+        return await self._redirect_or_send(request, ServedFile(key, sha256, size, _BINARY))
+
+    async def _redirect_or_send(self, request: Request, file: ServedFile) -> Response:
         # A signed address is valid for one method only, and HEAD can be answered from the listing.
         if self._redirect and request.method == "GET":
-            url = await self.ask_store(lambda: self._objects.signed_url(key))
+            url = await self.ask_store(lambda: self._objects.signed_url(file.key))
             if url:  # a folder has no such addresses
                 return RedirectResponse(url, 302, {"cache-control": "no-store"})  # it expires
-        return await self._send(
-            request, ServedFile(key, entry.sha256, entry.size, "application/octet-stream")
-        )
+        return await self._send(request, file)
 
     async def metadata(self, request: Request, wheel: ListedWheel) -> Response:
         entry = wheel.entry

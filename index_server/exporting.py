@@ -4,14 +4,14 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 from farm.catalog import Recipe, catalogue
 from farm.combos.channel import Channel, channels_of
 from farm.errors import BadInput
-from farm.store import Damaged, Project, Record, Store, layout
+from farm.store import Damaged, Project, Record, Store, layout, packs
 from farm.store.copying import fetch, read_listing
 from index_server import api, simple
 from index_server.addresses import root_url
@@ -73,6 +73,9 @@ def _write_pages(target: "_ExportFolder", site: Site, contents: IndexContents) -
     for package in contents.packages.values():
         with ThreadPoolExecutor(_COPY_THREADS) as pool:
             records = list(pool.map(target.copy_documents, package.wheels))
+        for wheel, record in zip(package.wheels, records, strict=True):
+            if record:
+                target.update_pack(package, wheel, record)
         target.write(_wheel_pages(site, contents, package, records))
         target.write(_package_pages(site, package))
     target.write(_root_pages(site, contents))
@@ -138,6 +141,8 @@ class _ExportFolder:
         self.problems: list[str] = []
         self.left_out: set[str] = set()
         """The wheels that could not be copied."""
+        self._packs: dict[str, Path] = {}
+        """By hash, one file of the export that holds each kernel pack."""
         is_in_use = root.is_file() or (root.exists() and any(root.iterdir()))
         if is_in_use and not (root / _MARKER).exists():
             raise BadInput(f"{root} is not empty, and is not an earlier export. Choose a new folder.")
@@ -185,6 +190,24 @@ class _ExportFolder:
                 with self._noting_damage():
                     self._copy(layout.attachment(sha256), sha256, attachment)
         return record
+
+    def update_pack(self, package: Package, wheel: ListedWheel, record: Record) -> None:
+        """Put the wheel's kernel pack beside it, or take it away if the wheel no longer offers it."""
+        if not record.kernels:
+            return
+        sha256 = record.kernels.sha256
+        path = Path(f"{self._path(wheel)}{packs.SUFFIX}")
+        if package.why_no_pack(record):
+            path.unlink(missing_ok=True)
+            return
+        # Dozens of wheels share one pack, which need take room only once.
+        if sha256 in self._packs:
+            with suppress(OSError):  # it is there already, or the file system has no hard links
+                path.hardlink_to(self._packs[sha256])
+        with self._noting_damage():
+            if not path.exists():
+                self._copy(layout.kernels(sha256), sha256, path)
+            self._packs[sha256] = path
 
     def copy_log(self, sha256: str | None) -> None:
         if not sha256:

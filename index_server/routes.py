@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 
 from farm.combos.channel import Channel
 from farm.errors import BadInput
-from farm.store import Damaged, Record, Unavailable, layout
+from farm.store import Damaged, Record, Unavailable, layout, packs
 from index_server import api, simple, status
 from index_server.addresses import forwarded_root
 from index_server.answer import answer
@@ -93,13 +93,16 @@ def project(request: Request, name: str, contents: ContentsDep) -> Response:
 async def file(
     request: Request, name: str, filename: str, contents: ContentsDep, index: StateDep
 ) -> Response:
-    """`X.whl`, its `X.whl.metadata`, or a document such as `X.whl.provenance.json`."""
+    """`X.whl`, its `X.whl.metadata` and `X.whl.kernels`, or a document such as `X.whl.provenance.json`."""
     if filename.endswith(".json"):
         wheel_filename, _, kind = filename.removesuffix(".json").rpartition(".")
         return await index.downloads.attachment(request, contents.wheel(name, wheel_filename), kind)
     if filename.endswith(".metadata"):
         wheel_filename = filename.removesuffix(".metadata")
         return await index.downloads.metadata(request, contents.wheel(name, wheel_filename))
+    if filename.endswith(packs.SUFFIX):
+        wheel = contents.wheel(name, filename.removesuffix(packs.SUFFIX))
+        return await index.downloads.pack(request, contents.package(name), wheel)
     return await index.downloads.wheel(request, contents.wheel(name, filename))
 
 

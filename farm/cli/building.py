@@ -1,15 +1,42 @@
 """`build` and `up`."""
 
 import os
-from typing import Annotated
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from farm.cli import options, variables
-from farm.cli.keys import SigningKey
+from farm.cli.keys import PublicKey, SigningKey
 from farm.cli.output import result, say
 
+if TYPE_CHECKING:
+    from farm.pipeline import BuildSettings
+
 commands = typer.Typer()
+
+KernelsFrom = Annotated[
+    list[str] | None,
+    options.option(
+        "kernels-from",
+        "Take compiled kernels from the packs of this index or store, and compile only the rest. "
+        "Repeat it for several.",
+        "INDEX",
+    ),
+]
+
+
+def _with_packs(
+    settings: "BuildSettings", kernels_from: list[str] | None, public_key: list[Path] | None
+) -> "BuildSettings":
+    if not kernels_from:
+        return settings
+    from farm.install.pack_sources import open_pack_source
+    from farm.system.signing import PublicKeys
+
+    keys = PublicKeys.read(public_key) if public_key else None
+    return replace(settings, kernels_from=tuple(open_pack_source(each, keys) for each in kernels_from))
 
 
 @commands.command()
@@ -38,6 +65,8 @@ def build(
     as_json: options.Json = False,
     signing_key: SigningKey = None,
     platform: options.Platform = None,
+    kernels_from: KernelsFrom = None,
+    public_key: PublicKey = None,
 ) -> None:
     """Build, check and publish the wheels that the store lacks."""
     from farm import planning
@@ -50,6 +79,7 @@ def build(
     selection = choosing.selection(
         cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in, platform=platform
     )
+    settings = _with_packs(settings, kernels_from, public_key)
     planned = planning.plan(recipes, selection, wheel_store)
     outcomes = running.build_all(planned, wheel_store, settings)
     running.print_outcomes_and_exit(outcomes, as_json=as_json)
@@ -74,6 +104,8 @@ def up(
     as_json: options.Json = False,
     signing_key: SigningKey = None,
     platform: options.Platform = None,
+    kernels_from: KernelsFrom = None,
+    public_key: PublicKey = None,
 ) -> None:
     """Build wheels for this machine, and serve them to pip.
 
@@ -90,12 +122,13 @@ def up(
     selection = choosing.selection(
         cuda, rocm, torch, python, arch, trim, toolchain, recipes, image, stand_in, platform=platform
     )
+    settings = _with_packs(pipeline.BuildSettings(jobs), kernels_from, public_key)
     selection = selection_for_this_machine(selection, say)
     if not names:
         recipes = [local.quickest(selection)]
     planned = plan_newest(recipes, selection, wheel_store)
     index_server.require_free_port(host, port)  # now, and not after an hour of compiling
-    outcomes = running.build_all(planned, wheel_store, pipeline.BuildSettings(jobs))
+    outcomes = running.build_all(planned, wheel_store, settings)
     require_installable(outcomes, wheel_store)
 
     def print_pip_commands(url: str) -> None:

@@ -118,7 +118,7 @@ def install(
             "--build compiles with the managed or the host toolchain. For a container, use `wheelfarm build`."
         )
     keys = PublicKeys.read(public_key) if public_key else None
-    builder = installing.LocalBuilder(toolchain, jobs, store, dry_run) if build else None
+    builder = installing.LocalBuilder(toolchain, jobs, store, dry_run, keys) if build else None
     session = installing.prepare(
         names,
         url=index,

@@ -37,6 +37,9 @@ class LocalBuilder:
     jobs: int | None
     store: str | None
     dry_run: bool
+    keys: PublicKeys | None = None
+    index: Index | None = None
+    """Kernel packs are taken from it. With `keys`, they must be signed."""
 
     def build(self, target: Target, variants: Variants, request: InstallRequest) -> list[Candidate]:
         store = open_store(self.store)
@@ -47,14 +50,23 @@ class LocalBuilder:
         # These are slow to import, and most installs compile nothing.
         from farm import pipeline, planning
         from farm.cli import running
+        from farm.install.pack_builds import fit_to_packs
+        from farm.install.pack_sources import IndexPacks
 
         assert target.python  # --build cannot be combined with --facts.
         build = building.choose(request, target.python, target.machine, variants, self.toolchain)
+        settings = pipeline.BuildSettings(self.jobs)
+        if self.index:
+            packs = IndexPacks(self.index, self.keys)
+            fitted = fit_to_packs(build, target.machine, target.torch_headers, packs)
+            build, settings = fitted.build, replace(settings, kernels_from=(packs,))
+            if fitted.cost:
+                say(fitted.cost)
+            elif fitted.reasons and self.dry_run:  # a real build gives them itself
+                say("\n".join(fitted.reasons))
         if self.dry_run:
             return building.planned_wheels(build)
-        (outcome,) = running.build_all(
-            planning.standings([build], store), store, pipeline.BuildSettings(self.jobs)
-        )
+        (outcome,) = running.build_all(planning.standings([build], store), store, settings)
         if not outcome.record:
             # `build_all` has printed the reason.
             error = Refused if outcome.status == "refused" else FarmError
@@ -130,6 +142,8 @@ def prepare(
         target.machine, target.python, target.has_pip, index, arch_was_given=bool(archs or facts)
     )
     finder = WheelFinder(target.machine, index, variants)
+    if builder:
+        builder = replace(builder, index=index)
     build = partial(builder.build, target, variants) if builder else None
     wheel_set = plan(requests, finder, target, advisor, build)
     return InstallSession(target, wheel_set, advisor, builder)

@@ -29,7 +29,8 @@ PublicKey = Annotated[
     list[Path] | None,
     option(
         "public-key",
-        "Refuse a wheel that the key in this PEM file has not signed. Repeat it to allow several keys.",
+        "Refuse a wheel or a kernel pack that the key in this PEM file has not signed. "
+        "Repeat it to allow several keys.",
         "FILE",
     ),
 ]

@@ -56,7 +56,7 @@ def check(
     as_json: options.Json = False,
     public_key: PublicKey = None,
 ) -> None:
-    """Check every wheel, metadata file and log against its hash, and that the listing is complete."""
+    """Check every wheel, pack, metadata file and log against its hash, and that the listing is complete."""
     from farm.store import audit, repairing
     from farm.store.signatures import signature_problems
     from farm.system.signing import PublicKeys
@@ -86,7 +86,7 @@ def mirror(
     store: options.StoreLocation = None,
     as_json: options.Json = False,
 ) -> None:
-    """Copy wheels, with their logs, yanks and evidence, into another store. Run it again to catch up."""
+    """Copy wheels, with their kernel packs, logs and events, into another store. Run it again to catch up."""
     from farm.combos.channel import Channel
     from farm.store import copying, open_store
 

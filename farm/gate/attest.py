@@ -15,8 +15,10 @@ from farm.catalog.model import Companion
 from farm.combos import WheelName
 from farm.fetch import network
 from farm.hashing import file_digest
-from farm.store import Origin
+from farm.store import Origin, packs
 from farm.store.inspection import inspect
+from farm.store.packs import KernelPack
+from farm.store.proof import UsedPack
 from farm.store.record import now
 from farm.system import signing
 from farm.toolchain.parts import Part, purl
@@ -36,6 +38,8 @@ class BuildProvenance:
     started: str
     is_signed: bool = True
     """Whether to use the publisher's key, if there is one. Nobody vouches for an untrusted recipe."""
+    pack: KernelPack | None = None
+    """The kernel pack that is published with the wheel."""
 
     def attachments(self, wheel: Path) -> dict[str, bytes]:
         name, sha256 = WheelName.parse(wheel.name), file_digest(wheel)
@@ -48,7 +52,7 @@ class BuildProvenance:
         return signing.with_signature(unsigned) if self.is_signed else unsigned
 
     def _inputs(self, name: WheelName) -> list[Json]:
-        """The source and its patches."""
+        """The source, its patches, and the kernel packs from which objects were taken."""
         companion = self.build.companions.get(name)
         uri, digest = self._source(companion)
         source: Json = {"name": "source"}
@@ -61,6 +65,8 @@ class BuildProvenance:
             inputs.append(
                 {"name": patch, "digest": {"sha256": file_digest(self.build.recipe.folder / patch)}}
             )
+        if not companion:
+            inputs += map(_pack_input, self.origin.kernels_from)
         return inputs
 
     def _source(self, companion: Companion | None) -> tuple[str | None, dict[str, str]]:
@@ -76,6 +82,8 @@ class BuildProvenance:
     def _provenance(self, name: WheelName, sha256: str, requires: Sequence[str]) -> Json:
         build, origin = self.build, self.origin
         tools = [_tool_dependency(part) for part in self.parts]
+        is_companion = name in build.companions
+        byproducts = [signing.listed_pack(self.pack.sha256)] if self.pack and not is_companion else []
         definition = {
             "buildType": "urn:wheelfarm:build:1",
             "externalParameters": {
@@ -90,6 +98,7 @@ class BuildProvenance:
         details = {
             "builder": {"id": "urn:wheelfarm:builder", "version": {"wheelfarm": __version__}},
             "metadata": {"startedOn": self.started, "finishedOn": now()},
+            "byproducts": byproducts,
         }
         return _statement(str(name), sha256, requires, definition, details)
 
@@ -130,7 +139,8 @@ def _requires(wheel: Path) -> list[str]:
 
 def _statement(filename: str, sha256: str, requires: Sequence[str], definition: Json, details: Json) -> Json:
     """An in-toto statement. It covers the requirements, so that an index cannot alter a signed wheel's."""
-    details = details | {"byproducts": [signing.listed_requirements(requires)]}
+    byproducts = [signing.listed_requirements(requires), *details.get("byproducts", ())]
+    details = details | {"byproducts": byproducts}
     return {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{"name": filename, "digest": {"sha256": sha256}}],
@@ -141,6 +151,14 @@ def _statement(filename: str, sha256: str, requires: Sequence[str], definition: 
 
 def _encode(document: Json) -> bytes:
     return json.dumps(document, indent=1).encode()
+
+
+def _pack_input(used: UsedPack) -> Json:
+    return {
+        "name": used.wheel + packs.SUFFIX,
+        "digest": {"sha256": used.sha256},
+        "annotations": {"index": used.index, "objects": used.objects},
+    }
 
 
 def _tool_dependency(part: Part) -> Json:

@@ -20,15 +20,23 @@ def publish(
     store: Store,
     provenance: BuildProvenance | None = None,
     log: Path | None = None,
+    pack_file: Path | None = None,
 ) -> tuple[Record, bool]:
-    """Publish a wheel that has passed, with its companions. Gives its record, and whether that is new."""
+    """Publish a wheel that has passed, with its companions. Gives its record, and whether that is new.
+
+    `pack_file` is the kernel pack that the provenance names.
+    """
     if result.proof.failures:
         raise SourceError(f"The gate refused {wheel.name}:\n{result.complaint}")
     with work_folder() as folder:
         # All files are compared before any is stored, so that a refusal publishes nothing.
         copy = _verified_copy(wheel, result, folder)
         companions = [_verified_copy(companion, result, folder) for companion in result.companions]
-        # Companions go first, so that the wheel is never listed without them.
+        # The pack and the companions go first, so that the wheel is never listed without them.
+        pack = None
+        if pack_file and provenance and provenance.pack:
+            pack = provenance.pack
+            store.keep_pack(pack, pack_file)
         for companion in companions:
             store.publish(
                 companion,
@@ -43,6 +51,7 @@ def publish(
             origin=provenance.origin if provenance else None,
             log=log,
             attachments=_attachments(copy, provenance),
+            kernels=pack,
         )
         record_gpu_run(copy, replace(result, companions=tuple(companions)), store)
     return published

@@ -92,12 +92,17 @@ def why_unbuildable(request: InstallRequest, machine: Machine) -> str | None:
     """Why `--build` would be refused, as far as can be told without looking at the compilers."""
     if not machine.archs:
         return None  # With --arch it may well succeed.
-    assumed_host = Host(machine, 0) if local.needs_own_toolchain(machine) else None
     try:
-        build_for(request, machine, Variants(), assumed_host)
+        likely_build(request, machine, Variants())
     except Refused as refusal:
         return str(refusal)
     return None
+
+
+def likely_build(request: InstallRequest, machine: Machine, variants: Variants) -> Build:
+    """What `--build` would choose, as far as can be told without looking at the compilers."""
+    assumed_host = Host(machine, 0) if local.needs_own_toolchain(machine) else None
+    return build_for(request, machine, variants, assumed_host)
 
 
 def _recipes_for(request: InstallRequest) -> list[Recipe]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
+from urllib.parse import quote
 
 import requests
 from packaging.specifiers import SpecifierSet
@@ -25,6 +26,8 @@ from farm.install.token import (
     send_token_when_asked,
     shell_placeholder,
 )
+from farm.store import packs
+from farm.store.packs import KernelPack
 from farm.system import signing
 
 MAX_ANSWER_BYTES = MAX_PAGE_BYTES
@@ -58,14 +61,25 @@ class _Listing(BaseModel):
     packages: list[_Package] = Field(fail_fast=True)
 
 
+class _WheelDetails(BaseModel):
+    kernels: KernelPack | None = None
+    why_no_kernels: packs.Line | None = None
+
+
+class TooLarge(FarmError):
+    """A download went past the size that was listed for it."""
+
+
 class _NotFound(FarmError):
     """The index answered 404."""
 
 
 class Index:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, option: str = "--index") -> None:
+        """`option` is the one that gave the address, for messages."""
+        self._option = option
         # The token is split off at once, so that no message can hold it.
-        address = IndexAddress.parse(url)
+        address = IndexAddress.parse(url, option)
         self.root = address.root
         self._session = index_session(address)
         self._token = address.token or exported_token_for(self.root) or ""
@@ -146,6 +160,20 @@ class Index:
                 "Try again, and if it stays so, tell whoever runs the index."
             )
 
+    def kernel_pack(self, wheel: Candidate) -> KernelPack | str:
+        """The summary of the wheel's kernel pack, or why it offers none."""
+        details = self._get_json(f"api/v1/wheels/{quote(wheel.filename)}", _WheelDetails)
+        return details.kernels or details.why_no_kernels or "its index runs a wheelfarm without kernel packs"
+
+    def download_pack(self, wheel: Candidate, max_bytes: int, to: Path) -> bool:
+        """False if the index lacks the file."""
+        try:
+            with to.open("wb") as file:
+                file.writelines(self._stream(wheel.url + packs.SUFFIX, max_bytes))
+        except _NotFound:
+            return False
+        return True
+
     def signature(self, wheel: Candidate) -> bytes | None:
         """Its signed provenance, if it has one."""
         path = f"{wheel.url}.{signing.ATTACHMENT}.json"
@@ -163,7 +191,9 @@ class Index:
         try:
             return model.model_validate_json(content)
         except ValidationError as invalid:
-            raise FarmError(f"{wrong_answer} ({_first_error(invalid)}). Give --index its root.") from None
+            raise FarmError(
+                f"{wrong_answer} ({_first_error(invalid)}). Give {self._option} its root."
+            ) from None
 
     def _stream(self, path: str, max_bytes: int) -> Iterator[bytes]:
         size = 0
@@ -172,9 +202,7 @@ class Index:
                 size += len(block)
                 # An endless answer would otherwise fill the disk before its hash is checked.
                 if size > max_bytes:
-                    raise FarmError(
-                        f"{self.root}/{path} is larger than the {max_bytes} bytes that it may be."
-                    )
+                    raise TooLarge(f"{self.root}/{path} is larger than the {max_bytes} bytes that it may be.")
                 yield block
 
     @contextmanager
@@ -188,7 +216,7 @@ class Index:
                     raise self._status_error(url, response.status_code)
                 yield response
         except OverLimit as error:
-            raise FarmError(f"Gave up on {url}. {error} Check --index and the network.") from None
+            raise FarmError(f"Gave up on {url}. {error} Check {self._option} and the network.") from None
         except requests.exceptions.SSLError as error:
             raise FarmError(
                 f"Cannot make a secure connection to {self.root}: {_root_cause(error)}. "
@@ -198,13 +226,13 @@ class Index:
         # is a `ValueError`.
         except (OSError, ValueError) as error:
             raise FarmError(
-                f"Cannot reach {self.root}: {_root_cause(error)}. Check --index and the network."
+                f"Cannot reach {self.root}: {_root_cause(error)}. Check {self._option} and the network."
             ) from None
 
     def _status_error(self, url: str, status: int) -> FarmError:
         answered = f"{url} answered {status}."
         if status == 404:
-            return _NotFound(f"{answered} Give --index the root of a wheelfarm index.")
+            return _NotFound(f"{answered} Give {self._option} the root of a wheelfarm index.")
         if status not in (401, 403):
             return FarmError(f"{answered} Try again later.")
         if self.needs_token:

@@ -13,7 +13,8 @@ from farm.install import building
 from farm.install.advice import Advisor
 from farm.install.candidate import Candidate
 from farm.install.finder import NothingFits, WheelFinder
-from farm.install.request import InstallRequest
+from farm.install.index import Index
+from farm.install.request import InstallRequest, Variants
 from farm.install.resolver import WheelSet, choose
 from farm.system.probe import examine
 
@@ -28,6 +29,7 @@ class Target:
     has_pip: bool = True
     requires: dict[str, tuple[str, ...]] | None = None
     """What each installed package requires."""
+    torch_headers: Path | None = None
 
 
 def probe_target(python: Path, facts: Machine | None, archs: Sequence[str], timeout: int) -> Target:
@@ -48,7 +50,8 @@ def probe_target(python: Path, facts: Machine | None, archs: Sequence[str], time
         hardware = facts.model_dump(include={"gpus", "driver", "torch_sees_gpus"})
         machine = machine.model_copy(update=hardware)
     requires = {name: distribution.requires for name, distribution in interpreter.distributions.items()}
-    return Target(with_gpus(machine, archs), python, has_pip="pip" in interpreter.modules, requires=requires)
+    has_pip = "pip" in interpreter.modules
+    return Target(with_gpus(machine, archs), python, has_pip, requires, interpreter.torch_headers)
 
 
 def _binary_interface(machine: Machine) -> tuple[object, ...]:
@@ -76,7 +79,9 @@ def plan(
             if any(wheel.name == request.name for wheel in finder.built):
                 raise Refused(message) from None  # To build it again would give the same wheel.
             if not build:
-                raise Refused(f"{message}\n{_build_advice(request, target.machine)}") from None
+                advice = _build_advice(request, target.machine)
+                packs = _pack_advice(request, target, finder.variants, advisor.index)
+                raise Refused("\n".join([message, advice, *packs])) from None
             finder.built += build(request)
 
 
@@ -84,6 +89,24 @@ def _require_usable_torch(machine: Machine, advisor: Advisor) -> None:
     if problem := next(checks.torch_problems(machine), None):
         command = advisor.complete(problem).command
         raise Refused(f"No wheel fits this machine.\n{problem.cause}\n{problem.remedy}\n    {command}")
+
+
+def _pack_advice(
+    request: InstallRequest, target: Target, variants: Variants, index: Index | None
+) -> list[str]:
+    """What `--build` would cost with the index's kernel packs, or why they would not serve."""
+    if not index or not index.offers(request.name):
+        return []
+    # These are slow to import, and most installs find their wheel.
+    from farm.install.pack_builds import fit_to_packs
+    from farm.install.pack_sources import IndexPacks
+
+    try:
+        build = building.likely_build(request, target.machine, variants)
+        fitted = fit_to_packs(build, target.machine, target.torch_headers, IndexPacks(index))
+    except FarmError:  # The refusal stands without this advice, and `--build` would name the cause.
+        return []
+    return [fitted.cost] if fitted.cost else list(fitted.reasons[:1])
 
 
 def _build_advice(request: InstallRequest, machine: Machine) -> str:

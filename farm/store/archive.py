@@ -1,4 +1,4 @@
-"""The one reader of a wheel's zip archive, for `publish --foreign`, `verify` and the gate."""
+"""The one reader of a stranger's zip: a wheel for `publish`, `verify` and the gate, or a kernel pack."""
 
 import copy
 import io
@@ -61,8 +61,9 @@ def private_wheel(wheel: Path, folder: Path) -> Path:
 class WheelArchive:
     """A zip whose list of members is safe to unpack. `chunks` checks each member's data as it is read."""
 
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self.name = name
+    def __init__(self, file: BinaryIO, name: str, kind: str = "wheel") -> None:
+        """`kind` is for messages, since a kernel pack is read by the same rules."""
+        self.name, self._kind = name, kind
         size = file.seek(0, io.SEEK_END)
         if size > MAX_BYTES:
             raise BadInput(f"{name} is larger than the limit of {MAX_BYTES >> 30} GiB.")
@@ -150,7 +151,7 @@ class WheelArchive:
             cause = str(error)[:300] or "it is cut short"
             where = f"reading {member.filename!r}: " if member else ""
             raise BadInput(
-                f"Cannot read {self.name}: it is not a whole wheel ({where}{cause}). "
+                f"Cannot read {self.name}: it is not a whole {self._kind} ({where}{cause}). "
                 "Download or build it again."
             ) from None
 

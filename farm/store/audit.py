@@ -32,7 +32,7 @@ def audit(store: Store) -> Audit:
     Others may publish meanwhile. So the listing is read both before and after the records: what was listed
     before must have a record, and what has a record must be listed after.
     """
-    uploads = [*store.objects.keys("wheels/"), *store.objects.keys(".tmp/")]
+    uploads = [key for folder in ("wheels/", layout.KERNELS, ".tmp/") for key in store.objects.keys(folder)]
     before = Ledger.load(store)
     records, problems = store.all_records()
     contents = {key: sha256 for record in records for key, sha256 in record.contents.items()}

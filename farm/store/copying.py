@@ -106,7 +106,7 @@ def mirror(
     channels: Sequence[Channel] = (),
     on_copied: Callable[[str], object] = lambda filename: None,
 ) -> Mirrored:
-    """Add the channels' wheels to `target`, with their logs, yanks and evidence. No channels: everything."""
+    """Add the channels' wheels to `target`, with their packs, logs and events. No channels: everything."""
     if source.location == target.location:
         raise BadInput(f"{source.location} cannot be mirrored into itself. Give another store.")
     source_ledger, problems = read_listing(source)
@@ -136,7 +136,8 @@ def mirror(
         # Events first: the mirror must not list a yanked wheel as sound for even a moment.
         event_problems = [_problem_of(partial(_copy_event, source, target, event)) for event in events]
         wheel_problems = list(pool.map(copy_wheel, to_copy))
-    problems += filter(None, [*event_problems, *wheel_problems])
+    pack_problems = _copy_missing_packs(source, target, set(chosen) - set(absent))
+    problems += filter(None, [*event_problems, *wheel_problems, *pack_problems])
     return Mirrored(
         copied=wheel_problems.count(None),
         present=len(chosen) - len(absent),
@@ -214,6 +215,21 @@ def _copy_wheel(
     content = b"".join(source.objects.stream(layout.record(record.filename)))
     target.commit(record, content, beside=beside)
     on_copied(entry.filename)
+
+
+def _copy_missing_packs(source: Store, target: Store, present: Iterable[Entry]) -> list[str | None]:
+    """A wheelfarm from before kernel packs mirrors a wheel's record, and not the pack that it names."""
+    missing = set(source.objects.keys(layout.KERNELS)) - set(target.objects.keys(layout.KERNELS))
+    if not missing:
+        return []
+
+    def copy_pack_of(entry: Entry) -> None:
+        record = target.record_files.exact(entry.filename)
+        if record and record.kernels and (key := layout.kernels(record.kernels.sha256)) in missing:
+            _copy_object(source, target, key, record.kernels.sha256)
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(_problem_of, [partial(copy_pack_of, entry) for entry in present]))
 
 
 def _copy_event(source: Store, target: Store, event: Event) -> None:

@@ -20,6 +20,7 @@ EVENTS = "events/"
 RECORDS = "records/"
 RECEIPTS = "receipts/"
 CLAIMS = "claims/"
+KERNELS = "kernels/"
 LAST_EVENT = "last-event.json"
 MAX_DOCUMENT_BYTES = 16 * 1024**2
 """For an event, a record and the store's other JSON files."""
@@ -124,6 +125,11 @@ def log(sha256: str) -> str:
 
 def attachment(sha256: str) -> str:
     return f"attachments/{sha256}.json"
+
+
+def kernels(sha256: str) -> str:
+    """A kernel pack. All wheels that have the same kernels share it."""
+    return f"{KERNELS}{sha256}.zip"
 
 
 def compiled(address: str) -> str:

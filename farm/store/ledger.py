@@ -77,6 +77,21 @@ class Project(NamedTuple):
     events: dict[str, tuple[Event, ...]]
     """By file name, also for builds that failed."""
 
+    def why_no_pack(self, record: Record) -> str | None:
+        """Why a wheel offers no kernel pack. A fault in the wheel may well lie in its kernels."""
+        if not record.kernels:
+            return "it was published without one"
+        if self.wheels[record.filename].yanked:
+            return "it was yanked"
+        # Only the last run on each GPU counts, since a run may fail through its machine's fault.
+        last_runs = {}
+        for event in self.events.get(record.filename, ()):
+            if event.kind == EventKind.GPU:
+                last_runs[event.gpu] = event.proof
+        if any(proof and proof.failures for proof in last_runs.values()):
+            return "it failed its checks on a GPU"
+        return None
+
 
 class _RecordWait:
     """When to look again for the record of an announced wheel."""

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 Evidence = Literal["foreign", "import-tested", "gpu-tested"]
 # Without `fail_fast`, a long list of wrong items becomes as many errors, which take gigabytes.
 Strings = Annotated[tuple[str, ...], Field(fail_fast=True)]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Size = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Stored(BaseModel):
@@ -51,6 +53,18 @@ class Effort(Stored):
     """Resident bytes of the largest compiler."""
 
 
+class UsedPack(Stored):
+    """A kernel pack from which a build took objects."""
+
+    sha256: Sha256
+    wheel: str
+    """The file name of the wheel that it was published with."""
+    index: str
+    """The address of the index or the store that it came from, without credentials."""
+    objects: int
+    """How many were taken. Each is one file for one architecture."""
+
+
 class Origin(Stored):
     """How wheelfarm built a wheel."""
 
@@ -62,3 +76,5 @@ class Origin(Stored):
     effort: Effort
     sandbox: str = "none"
     """What upstream's script ran in: `bubblewrap`, `container`, or `none` and why."""
+    kernels_from: Annotated[tuple[UsedPack, ...], Field(fail_fast=True)] = ()
+    """Empty if no object came from a kernel pack."""

@@ -10,15 +10,14 @@ from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, ConfigDict, Field
 
 from farm.store import layout
-from farm.store.proof import Evidence, Origin, Proof, Stored, Strings
+from farm.store.packs import KernelPack
+from farm.store.proof import Evidence, Origin, Proof, Sha256, Size, Stored, Strings
 
 MAX_REQUIREMENT_CHARACTERS = 256 * 1024
 MAX_TORCH_CLAUSES = 200
 
-Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Filename = Annotated[str, AfterValidator(layout.checked)]
 EventNumber = Annotated[int, Field(ge=0, lt=10**12)]
-Size = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 def _checked_time(text: str) -> str:
@@ -86,6 +85,7 @@ class Record(Stored):
     """The hashes of its `provenance` and its `sbom`."""
     held: bool = False
     """Whether the store required GPU evidence before it is listed."""
+    kernels: KernelPack | None = None
 
     @property
     def contents(self) -> dict[str, str]:
@@ -98,6 +98,8 @@ class Record(Stored):
             hashes[layout.attachment(sha256)] = sha256
         if self.log:
             hashes[layout.log(self.log)] = self.log
+        if self.kernels:
+            hashes[layout.kernels(self.kernels.sha256)] = self.kernels.sha256
         return hashes
 
 

@@ -14,14 +14,19 @@ def signature_problems(store: Store, keys: signing.PublicKeys) -> Iterator[str]:
     records, _ = store.all_records()
     for record in records:
         try:
-            provenance = keys.verify(
-                _envelope(store, record), record.filename, record.sha256, record.requires_dist
-            )
+            require_signed(store, record, keys)
         except signing.NotSigned as problem:
             yield str(problem)
-            continue
-        if record.attachments.get("provenance") != hashlib.sha256(provenance).hexdigest():
-            yield f"The provenance of {record.filename} was altered: it is not the one that was signed."
+
+
+def require_signed(store: Store, record: Record, keys: signing.PublicKeys) -> None:
+    provenance = keys.verify(_envelope(store, record), record.filename, record.sha256, record.requires_dist)
+    if record.attachments.get("provenance") != hashlib.sha256(provenance).hexdigest():
+        raise signing.NotSigned(
+            f"The provenance of {record.filename} was altered: it is not the one that was signed."
+        )
+    if record.kernels:
+        signing.require_signed_pack(provenance, record.filename, record.kernels.sha256)
 
 
 def _envelope(store: Store, record: Record) -> bytes | None:

@@ -12,8 +12,8 @@ from pydantic import Field, model_validator
 from farm.inputs import count_json_values
 from farm.store import layout
 from farm.store.objects import Damaged, Objects
-from farm.store.proof import Evidence, Stored, Strings
-from farm.store.record import Event, EventNumber, Filename, Requirements, Sha256, Size, Time
+from farm.store.proof import Evidence, Sha256, Size, Stored, Strings
+from farm.store.record import Event, EventNumber, Filename, Requirements, Time
 
 _MAX_LINE_BYTES = 32 * 1024**2
 _MAX_BYTES = 512 * 1024**2

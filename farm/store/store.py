@@ -20,6 +20,7 @@ from farm.store.inspection import inspect
 from farm.store.journal import Journal, damage_report
 from farm.store.ledger import Ledger
 from farm.store.objects import Damaged, Objects, Unavailable, create_verified, get_document
+from farm.store.packs import KernelPack
 from farm.store.proof import Evidence, Origin, Proof
 from farm.store.record import Event, EventKind, Record, now
 from farm.store.record_files import RecordFiles
@@ -135,8 +136,12 @@ class Store:
         origin: Origin | None = None,
         log: Path | None = None,
         attachments: Mapping[str, bytes] | None = None,
+        kernels: KernelPack | None = None,
     ) -> tuple[Record, bool]:
-        """The wheel's record, and whether it is new. Other bytes under a taken name are a `Conflict`."""
+        """The wheel's record, and whether it is new. Other bytes under a taken name are a `Conflict`.
+
+        `kernels` is a pack that `keep_pack` has stored.
+        """
         layout.checked(wheel.name)
         # The caller's file may change at any moment. It is read once, and all else is done with the copy.
         with work_folder() as scratch:
@@ -169,6 +174,7 @@ class Store:
             log=self.keep_log(log),
             attachments={kind: self._attach(content) for kind, content in (attachments or {}).items()},
             held=self.requires_gpu(),
+            kernels=kernels,
         )
         return self.commit(record, record.model_dump_json(indent=1).encode())
 
@@ -295,6 +301,11 @@ class Store:
         sha256 = hashlib.sha256(content).hexdigest()
         create_verified(self.objects, layout.attachment(sha256), content, sha256)
         return sha256
+
+    def keep_pack(self, pack: KernelPack, file: Path) -> None:
+        """Store a kernel pack, unless another wheel has brought the same one."""
+        self.make()
+        create_verified(self.objects, layout.kernels(pack.sha256), file, pack.sha256)
 
     def keep_log(self, log: Path | bytes | None) -> str | None:
         """Store a log, and give the hash by which records and events name it."""

@@ -66,6 +66,17 @@ def listed_requirements(requires: Sequence[str]) -> dict[str, object]:
     return {"name": "Requires-Dist", "digest": {"sha256": digest(list(requires))}}
 
 
+def listed_pack(sha256: str) -> dict[str, object]:
+    """A wheel's kernel pack, as a byproduct for its provenance."""
+    return {"name": "kernel pack", "digest": {"sha256": sha256}}
+
+
+def require_signed_pack(provenance: bytes, filename: str, sha256: str) -> None:
+    """`provenance` is what `PublicKeys.verify` gave for the wheel."""
+    if listed_pack(sha256) not in json.loads(provenance)["predicate"]["runDetails"]["byproducts"]:
+        raise NotSigned(f"The kernel pack of {filename} was altered: it is not the one that was signed.")
+
+
 def with_signature(attachments: dict[str, bytes]) -> dict[str, bytes]:
     """Add the envelope of the provenance, if the publisher holds a key."""
     if not (key := signer()):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from farm.store.proof import Effort
+from farm.store.proof import Effort, UsedPack
 from farm.system.sandbox import Sandbox
 from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.parts import Part
@@ -38,6 +38,9 @@ class Compiled:
     parts: list[Part]
     sandbox: str = "none"
     """What confined upstream's script, or why nothing did."""
+    kernels_from: tuple[UsedPack, ...] = ()
+    why_no_pack: str | None = None
+    """Set if the build has torch-free kernels, and left no kernel pack in its folder."""
 
 
 @dataclass(frozen=True)

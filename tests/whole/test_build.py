@@ -75,10 +75,13 @@ def test_a_changed_input_makes_the_wheel_stale_and_a_new_row_does_not(tiny_wheel
     assert status() == "missing"
 
 
-def test_another_torch_and_python_compile_only_the_binding(tiny_wheel, tmp_path):
-    _, effort = build(TINY, tmp_path, "--torch", "2.13", "--python", "3.10")
+def test_another_torch_and_python_compile_only_the_binding(tiny_wheel, tiny_store, tmp_path):
+    wheel, effort = build(TINY, tmp_path, "--torch", "2.13", "--python", "3.10")
     assert effort["hits"] >= 2
     assert effort["hits"] + effort["misses"] == 3
+    pack = open_store(str(tmp_path)).record(wheel.name).kernels
+    assert pack.files == 2
+    assert pack == open_store(str(tiny_store)).record(tiny_wheel.name).kernels
 
 
 def test_another_user_with_stray_variables_gets_the_same_wheel_from_the_cache(tiny_wheel, tmp_path):

@@ -81,7 +81,7 @@ def test_an_untrusted_build_writes_to_neither_the_store_nor_any_cache_that_other
     assert "outside its folder" in wheelfarm(*command, env=env, status=2).stderr
     (recipe / "source/link").unlink()
     (row,) = wheelfarm_json(*command, env=env)["builds"]
-    assert open_store(str(tmp_path / "data/wheelfarm/untrusted")).record(row["filename"])
+    assert open_store(str(tmp_path / "data/wheelfarm/untrusted")).record(row["filename"]).kernels is None
     assert not (tmp_path / "store").exists()
     assert not objects.exists()
 
