@@ -140,7 +140,9 @@ def recipe_taken(cli, tmp_path, monkeypatch):
 
 def exported_packages(cli, tmp_path):
     store = publish(tmp_path, wheel())
-    ran = cli("export", tmp_path / "site", "--store", store.location)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("farm.catalog.catalogue", list)  # its pages would take many seconds
+        ran = cli("export", tmp_path / "site", "--store", store.location)
     assert ran.status == 0, ran.err
     return {folder.name for folder in (tmp_path / "site/api/v1/packages").iterdir()}
 
