@@ -1,5 +1,6 @@
 """Files fetched once, and known by their checksum."""
 
+import errno
 import hashlib
 import tempfile
 from pathlib import Path
@@ -82,6 +83,12 @@ def from_url(url: str, sha256: str) -> Path:
         try:
             found = _save(url, partial)
         except (OSError, OverLimit) as error:  # requests' own are among them
+            # Not `Unreachable`, since another server or a better network would not help.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise FarmError(
+                    f"Could not save {shown}: {error.strerror}.\n"
+                    f"Free some space in {cache_root()}, or set XDG_CACHE_HOME to a folder on a larger disk."
+                ) from None
             cause = network.without_credentials(str(error))
             raise Unreachable(f"Could not download {shown}:\n{cause}\n{_offline_advice(sha256)}") from None
         if found != sha256:
