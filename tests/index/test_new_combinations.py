@@ -75,6 +75,7 @@ def test_pytorchs_index_is_added_where_pypis_torch_for_arm_has_no_cuda(web):
     )
 
 
+@pytest.mark.slow
 def test_the_grid_marks_each_wheel_only_where_it_serves(web):
     (release,) = web.get("/api/v1/grids/rotary-emb").json()["releases"]
     built = set()
