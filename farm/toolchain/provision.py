@@ -12,7 +12,7 @@ from farm.catalog import Release
 from farm.combos import Combination, Tag
 from farm.fetch import conda, tools
 from farm.system import processors
-from farm.toolchain import host, managed
+from farm.toolchain import downloaded, host, managed
 from farm.toolchain.environments import PythonEnvironment
 
 _DRIVER = "libcuda.so.1"
@@ -24,7 +24,7 @@ def packages_for(release: Release, combination: Combination) -> Path | None:
         return None
     runtime = combination.runtime
     # Without the pin, conda would take each package's build for the newest CUDA.
-    pin = [f"cuda-version={runtime.version}"] if runtime.kind == "cuda" else []
+    pin = [downloaded.cuda_pin(runtime.version)] if runtime.kind == "cuda" else []
     return conda.prefix([*release.toolchain_packages, *pin], processor=processors.named(combination.platform))
 
 

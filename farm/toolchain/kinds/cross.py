@@ -69,7 +69,7 @@ def _compilers_prefix(combination: Combination) -> Path:
     gcc = min(_GCC, assumed_cuda(cuda).newest_managed_gcc)
     # Not `cuda-nvcc` and `gxx_linux-aarch64`, which would also bring a gcc for x86-64.
     specs = [
-        *(f"cuda-version={cuda}", "cuda-nvcc-impl", "cuda-cudart-dev", "libcurand-dev"),
+        *(downloaded.cuda_pin(cuda), "cuda-nvcc-impl", "cuda-cudart-dev", "libcurand-dev"),
         *(f"gxx_impl_{AARCH64.conda}={gcc}", f"sysroot_{AARCH64.conda}={emulation.GLIBC}"),
     ]
 
