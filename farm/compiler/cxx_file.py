@@ -16,7 +16,7 @@ from farm.compiler.wrapper.flags import CompileCommand
 from farm.hashing import digest
 
 # Precompiling costs a little more than one file, and saves about half of each.
-_LEAST_FILES = 3
+LEAST_FILES = 3
 # torch's headers do not read it, so the extensions of one package can share a precompiled header.
 _NAME_OF_EXTENSION = "TORCH_EXTENSION_NAME="
 
@@ -37,7 +37,7 @@ class PrecompiledHeaders:
 
     def __init__(self, slots: int) -> None:
         # Where every file has a core, waiting for the header would only make the build longer.
-        self._least_files = max(_LEAST_FILES, slots + 1)
+        self._least_files = max(LEAST_FILES, slots + 1)
         self._groups: dict[str, _Group] = defaultdict(_Group)
 
     def for_call(self, call: CompileCommand, steps: FileSteps) -> PrecompiledHeader | None:
