@@ -1,21 +1,22 @@
 """A cold build beside upstream's own `pip wheel --no-build-isolation`, on a sample of files.
 
-    python -m benchmarks.cold dropout-layer-norm|flash-attn
+    python -m benchmarks.cold dropout-layer-norm|flash-attn [FOLDER]
 
-All sides have the same cores, compilers, torch and files. Also compares machine code and size.
+All sides have the same cores, compilers, torch and files. The wheels are kept in FOLDER, if one is given.
 """
 
 import os
 import re
 import sys
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-from benchmarks.sampling import Occupancy, Timing, build_of, prepare_sample, timed
+from benchmarks.sampling import Timing, build_of, prepare_sample, timed
 from farm.catalog import Build
+from farm.combos import parse_archs
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.driver import compile_wheel
 from farm.compiler.workspace import Workspace
@@ -32,22 +33,20 @@ CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
-class Side:
-    """Upstream's build: the gencodes struck from its setup.py, and its environment."""
-
+class Sample:
+    files: list[str]
+    default_archs: str
+    """What upstream builds for, unless it is told otherwise."""
     without: tuple[int, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
+    """The architectures that are struck from upstream's setup.py."""
 
 
-# CUDA 13 refuses layer_norm's sm70, and its setup.py has no switch: restricting it takes an edit.
 SAMPLES = {
-    "dropout-layer-norm": (
-        ["ln_fwd_1024.cu", "ln_bwd_1024.cu"],
-        {"default": Side(without=(70,)), "restricted": Side(without=(70, 80))},
-    ),
-    "flash-attn": (
-        ["flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim64_bf16_causal_sm80.cu"],
-        {"default": Side(), "restricted": Side(env={"FLASH_ATTN_CUDA_ARCHS": "90", "MAX_JOBS": str(CORES)})},
+    # CUDA 13 refuses layer_norm's sm70, and its setup.py has no switch for it.
+    "dropout-layer-norm": Sample(["ln_fwd_1024.cu", "ln_bwd_1024.cu"], "sm80+sm90", without=(70,)),
+    "flash-attn": Sample(
+        ["flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_bwd_hdim64_fp16_causal_sm80.cu"],
+        "sm80+sm90+sm100+sm120",
     ),
 }
 
@@ -59,13 +58,11 @@ def touch_memory() -> None:
     process.run([sys.executable, "-c", f"b'x' * {size}"])
 
 
-def upstream(
-    build: Build, toolchain: BuildEnvironment, files: list[str], side: Side, folder: Path
-) -> tuple[Timing, Path]:
+def upstream(build: Build, toolchain: BuildEnvironment, sample: Sample, folder: Path) -> tuple[Timing, Path]:
     unpatched = replace(build, release=build.release.model_copy(update={"patches": ()}))
     folder.mkdir()
-    script = prepare_sample(unpatched, folder / "src", files)
-    for arch in side.without:
+    script = prepare_sample(unpatched, folder / "src", sample.files)
+    for arch in sample.without:
         gencode = rf'cc_flag.append\("-gencode"\)\s*cc_flag.append\("arch=compute_{arch},code=sm_{arch}"\)'
         script.write_text(re.sub(gencode, "pass", script.read_text()))
     # An ordinary toolkit: nvcc itself, with the headers of cuBLAS and the like beside CUDA's.
@@ -81,7 +78,7 @@ def upstream(
         *(toolchain.environment.facts.site or folder).glob("nvidia/cu13/include"),
         home / "include/cccl",
     ]
-    env = toolchain.environment.variables | build.release.env | side.env
+    env = toolchain.environment.variables | build.release.env
     env |= {"CUDA_HOME": str(home), "CC": str(compilers.cc), "CXX": str(compilers.cxx)}
     env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(map(str, headers))
     pip = ["-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"]
@@ -92,32 +89,42 @@ def upstream(
     return timing, next(folder.glob("*.whl"))
 
 
-def ours(build: Build, toolchain: BuildEnvironment, files: list[str], folder: Path) -> tuple[Timing, Path]:
-    os.environ["WHEELFARM_OBJECTS"] = str(folder / "objects")
-    objects, occupancy = ObjectCache(tools.strace()), Occupancy()
+def ours(
+    build: Build, archs: str, toolchain: BuildEnvironment, files: list[str], cache: Path
+) -> tuple[Timing, Path]:
+    """Its wheel and its log go beside the object cache."""
+    build = replace(build, combination=replace(build.combination, archs=parse_archs(archs)))
+    folder = cache.with_name(f"{cache.name}-{archs}")
+    folder.mkdir()
+    os.environ["WHEELFARM_OBJECTS"] = str(cache)
+    objects = ObjectCache(tools.strace())
     touch_memory()
     with timed() as timing, work_folder() as work:
         prepare_sample(build, work / "src", files)
         compiled = compile_wheel(
-            build,
-            Workspace(work, toolchain, find_sandbox()),
-            folder / "log",
-            objects=objects,
-            on_progress=occupancy,
+            build, Workspace(work, toolchain, find_sandbox()), folder / "log", objects=objects
         )
         wheel = finish(compiled.wheel, build, work / "src", folder)
-    print(*re.findall(r"(?m)^wheelfarm: (\S+: .* MiB)$", (folder / "log").read_text()), sep="\n")
-    print(f"cores busy while files waited: {occupancy.share:.1%}")
+    report(f"wheelfarm {archs}", timing, wheel)
+    print(*re.findall(r"(?m)^wheelfarm:( \S+: .* MiB)$", (folder / "log").read_text()), sep="\n", flush=True)
     return timing, wheel
 
 
-def machine_code(wheel: Path) -> dict[str, list[str]]:
-    """Each kernel's sm90 instructions, with their encodings."""
+def report(title: str, timing: Timing, wheel: Path) -> None:
+    print(f"{title:34}{timing}  {wheel.stat().st_size / 1e6:.2f} MB", flush=True)
+
+
+def ratio(dear: Timing, cheap: Timing) -> str:
+    return f"{dear.wall / cheap.wall:.2f}x in wall time, {dear.cpu / cheap.cpu:.2f}x in CPU time"
+
+
+def machine_code(wheel: Path, target: str) -> dict[str, list[str]]:
+    """Each kernel's instructions, with their encodings."""
     cuobjdump = tools.cuobjdump()
     with tempfile.TemporaryDirectory() as folder:
         contents.unpack(wheel, Path(folder))
         (binary,) = contents.binaries(Path(folder))
-        command: process.Command = [cuobjdump, "--dump-sass", "--gpu-architecture", "sm_90", binary.path]
+        command: process.Command = [cuobjdump, "--dump-sass", "--gpu-architecture", target, binary.path]
         listing = process.output_of(
             command, doing="disassemble", env=process.clean_environment(cuobjdump.parent)
         )
@@ -125,23 +132,40 @@ def machine_code(wheel: Path) -> dict[str, list[str]]:
     return {name: re.findall(r"/\* (0x[0-9a-f]{16}) \*/", body) for name, _, body in kernels}
 
 
-def main(recipe: str) -> None:
-    build, (files, sides) = build_of(recipe), SAMPLES[recipe]
+def compare(recipe: str, folder: Path) -> None:
+    build, sample = build_of(recipe), SAMPLES[recipe]
     toolchain = managed.toolchain(build.combination, ["pip", "ninja", *build.release.build_requires])
-    print(f"{build.label} on {CORES} cores: the binding, and {', '.join(files)}")
+    print(f"{build.label} on {CORES} cores: the binding, and {', '.join(sample.files)}")
+
+    print("One architecture after another, into one cache:")
+    first, _ = ours(build, "sm90", toolchain, sample.files, folder / "in-turn")
+    for arch in sample.default_archs.split("+"):
+        if arch != "sm90":
+            further, _ = ours(build, arch, toolchain, sample.files, folder / "in-turn")
+            print(f"  cheaper than the first by {ratio(first, further)}")
+    _, merged = ours(build, sample.default_archs, toolchain, sample.files, folder / "in-turn")
+
+    print("Upstream's default architectures, from an empty cache:")
+    at_once, wheel = ours(build, sample.default_archs, toolchain, sample.files, folder / "at-once")
+    print(f"  the same bytes as the merged wheel: {wheel.read_bytes() == merged.read_bytes()}")
+    theirs, their_wheel = upstream(build, toolchain, sample, folder / "upstream")
+    report("upstream", theirs, their_wheel)
+    print(f"  wheelfarm is faster for all of them by {ratio(theirs, at_once)}")
+    print(f"  and for sm90 alone by {ratio(theirs, first)}")
+    for target in ("sm_80", "sm_90"):
+        code, their_code = machine_code(wheel, target), machine_code(their_wheel, target)
+        same = sum(code.get(kernel) == instructions for kernel, instructions in their_code.items())
+        print(
+            f"  {target}: {same} of its {len(their_code)} kernels have our machine code; we have {len(code)}"
+        )
+
+
+def main(recipe: str = "dropout-layer-norm", keep: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        timing, wheel = ours(build, toolchain, files, Path(scratch))
-        print(f"{'wheelfarm':20}{timing}  {wheel.stat().st_size / 1e6:.2f} MB")
-        code = machine_code(wheel)
-        for name, side in reversed(sides.items()):
-            theirs, other = upstream(build, toolchain, files, side, Path(scratch) / name)
-            their_code = machine_code(other)
-            same = sum(code.get(kernel) == instructions for kernel, instructions in their_code.items())
-            print(f"{'upstream ' + name:20}{theirs}  {other.stat().st_size / 1e6:.2f} MB")
-            wall, cpu = theirs.wall / timing.wall, theirs.cpu / timing.cpu
-            print(f"  wheelfarm is {wall:.2f}x faster, with {cpu:.2f}x less CPU")
-            print(f"  {same} of its {len(their_code)} kernels have the same machine code as our {len(code)}")
+        folder = Path(keep or scratch).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        compare(recipe, folder)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) > 1 else "dropout-layer-norm")
+    main(*sys.argv[1:])

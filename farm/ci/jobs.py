@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -30,7 +31,7 @@ class CiJob(BaseModel):
     name: str
     wheels: list[str] = Field(min_length=1)
     shard: int | None = None
-    """Then it only fills the shared cache, with this share of the first wheel's files."""
+    """Then it only fills the shared cache, with this share of each wheel's files in turn."""
     shards: int = Field(default=1, le=MOST_JOBS)
 
     @model_validator(mode="after")
@@ -73,16 +74,18 @@ def jobs_for(builds: Sequence[Build], *, sharded: bool) -> dict[str, list[CiJob]
     compile_jobs: list[CiJob] = []
     build_jobs: list[CiJob] = []
     for same_kernels in _grouped(builds, lambda build: (costs.family(build), build.trim)):
-        first = same_kernels[0]
+        # GPUs that share their PTX are one family. A shard serves them all, so that it is compiled once.
+        by_gpus = _grouped(same_kernels, lambda build: build.combination.archs)
+        firsts = [builds[0] for builds in by_gpus]
         # One job for each torch, since a runner's disk holds only one.
-        by_torch = _grouped(same_kernels, lambda build: build.combination.torch)
+        by_torch = _grouped(same_kernels, lambda build: (build.combination.archs, build.combination.torch))
         build_jobs += map(_build_job, by_torch)
-        shard_count = math.ceil(runner_seconds(first) / AIM_SECONDS)
+        shard_count = math.ceil(runner_seconds(_for_all_gpus(firsts)) / AIM_SECONDS)
         # A first round pays where the kernels are too slow for one job, or where several jobs need them.
         if sharded and (shard_count > 1 or len(by_torch) > 1):
             # Before the jobs are made, since a recipe's costs can ask for millions.
             _require_within_job_limit(len(compile_jobs) + shard_count)
-            compile_jobs += [_shard_job(first, shard, shard_count) for shard in range(shard_count)]
+            compile_jobs += [_shard_job(firsts, shard, shard_count) for shard in range(shard_count)]
     _require_within_job_limit(len(build_jobs))
     return {"compile": compile_jobs, "build": build_jobs}
 
@@ -94,9 +97,14 @@ def _grouped(builds: Sequence[Build], key: Callable[[Build], object]) -> list[li
     return list(groups.values())
 
 
-def _shard_job(build: Build, shard: int, shard_count: int) -> CiJob:
-    name = f"{build.label}, shard {shard + 1} of {shard_count}"
-    return CiJob(name=name, wheels=[build.filename], shard=shard, shards=shard_count)
+def _for_all_gpus(builds: list[Build]) -> Build:
+    archs = tuple(sorted({arch for build in builds for arch in build.combination.archs}))
+    return replace(builds[0], combination=replace(builds[0].combination, archs=archs))
+
+
+def _shard_job(builds: list[Build], shard: int, shard_count: int) -> CiJob:
+    name = f"{builds[0].label}, shard {shard + 1} of {shard_count}"
+    return CiJob(name=name, wheels=[build.filename for build in builds], shard=shard, shards=shard_count)
 
 
 def _build_job(builds: Sequence[Build]) -> CiJob:

@@ -67,7 +67,8 @@ def run(
     )
     if ci_job.shard is not None:
         with progress.display(ci_job.name) as display:
-            files = compile_shard(ci_job, builds[0], display.attached_to(settings))
+            for build in builds:
+                files = compile_shard(ci_job, build, display.attached_to(settings))
         result(f"Files of this shard in the cache: {len(files)}.", {"files": files}, as_json=as_json)
         return
     outcomes = running.build_all(planning.standings(builds, wheel_store), wheel_store, settings)

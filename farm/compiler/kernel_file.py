@@ -105,12 +105,12 @@ class KernelFile:
             raise _NotCached
         steps = self._steps
         if not call.ptx_arch:
-            return self._run_nvcc(call)
+            return self._run_compiler(call)
         if not self._front_end:
             # PTX has tens of megabytes, so only files that hold a slot load theirs.
             steps.take_slot()
             front_end = architectures.front_end(call, call.ptx_arch)
-            self._front_end = steps.look_up(front_end) or self._run_nvcc(front_end)
+            self._front_end = steps.look_up(front_end) or self._run_compiler(front_end)
         description = f"{call.name}: ptxas for {', '.join(map(str, call.archs))}"
         try:
             return steps.run(description, partial(steps.runner.assemble, call, front_end=self._front_end))
@@ -120,6 +120,6 @@ class KernelFile:
                 "Take the file out of the recipe's shared_ptx."
             ) from None
 
-    def _run_nvcc(self, call: CompileCommand) -> CompileResult:
+    def _run_compiler(self, call: CompileCommand) -> CompileResult:
         runner = self._steps.runner
         return self._steps.run(shlex.join(runner.command(call)), partial(runner.compile, call))
