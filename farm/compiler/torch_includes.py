@@ -7,6 +7,7 @@ precompiled header.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from farm.system import boundary
@@ -19,6 +20,7 @@ _MAX_FILES = 100
 # A text is matched too, so that `//` or `/*` within it starts no comment.
 _COMMENT_OR_TEXT = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|(?P<text>"[^"\n]*")', re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)[ \t]*(.*?)\s*?$", re.MULTILINE)
+_NESTING = {"if": 1, "ifdef": 1, "ifndef": 1, "elif": 0, "else": 0, "endif": -1}
 _INCLUDED = re.compile(r'"(?P<quoted>[^"]+)"|<(?P<angled>[^>]+)>')
 
 
@@ -61,11 +63,16 @@ def _includes_of(path: Path, source: Path) -> Iterator[tuple[str, bool]]:
     """Each header's name, and whether it stands in quotes."""
     text = boundary.read_file(path, source, _MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
     code = _COMMENT_OR_TEXT.sub(lambda found: found["text"] or " ", text)
+    open_conditions = 0
     for directive, argument in _without_guard(_DIRECTIVE.findall(code)):
+        # A condition that holds no other directive does no harm, as the one around `extern "C" {`.
+        if directive in _NESTING:
+            open_conditions += _NESTING[directive]
+            continue
         if (directive, argument) == ("pragma", "once"):
             continue
         included = _INCLUDED.fullmatch(argument)
-        if directive != "include" or not included:
+        if directive != "include" or not included or open_conditions:
             raise _Stop
         yield included["quoted"] or included["angled"], bool(included["quoted"])
 
@@ -73,5 +80,11 @@ def _includes_of(path: Path, source: Path) -> Iterator[tuple[str, bool]]:
 def _without_guard(directives: list[tuple[str, str]]) -> list[tuple[str, str]]:
     match directives:
         case [("ifndef", tested), ("define", defined), *inside, ("endif", _)] if tested == defined:
-            return inside
+            # With an `#else`, or if it ends earlier, it is an ordinary condition.
+            depths = accumulate((_NESTING.get(directive, 0) for directive, _ in inside), initial=0)
+            outermost = {
+                directive for (directive, _), depth in zip(inside, depths, strict=False) if not depth
+            }
+            if outermost.isdisjoint({"elif", "else", "endif"}):
+                return inside
     return directives
