@@ -64,9 +64,9 @@ def _effort(record: Record) -> str:
     effort = record.origin.effort
     retries = f", {effort.retries} retried for memory" if effort.retries else ""
     from_packs = sum(used.objects for used in record.origin.kernels_from)
-    packs = f"objects from kernel packs {from_packs}, " if from_packs else ""
+    packs = f" (with {from_packs} objects from kernel packs)" if from_packs else ""
     return (
         f" in {duration(effort.wall_seconds)}; "
-        f"{packs}cache hits {effort.hits}, misses {effort.misses}{retries}; "
+        f"cache hits {effort.hits}{packs}, misses {effort.misses}{retries}; "
         f"CPU time {duration(effort.cpu_seconds)}, peak memory {size(effort.peak_memory)}"
     )

@@ -44,7 +44,7 @@ class Effort(Stored):
     """What a compile took."""
 
     hits: int
-    """Objects that came from the cache. The `misses` were compiled."""
+    """Files that came from the cache or from a kernel pack. The `misses` were compiled."""
     misses: int
     retries: int
     cpu_seconds: float
