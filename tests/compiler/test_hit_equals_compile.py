@@ -11,7 +11,7 @@ import pytest
 
 from farm.compiler.cache import opening
 from farm.fetch import conda
-from farm.toolchain import managed
+from farm.toolchain import downloaded
 from tests.compiler.bench import bench, tiny_build
 from tests.support import eventually
 
@@ -193,7 +193,7 @@ def test_the_same_toolchain_in_another_folder_hits(toolchain, objects, tmp_path,
         "{name} =={version} {build}".format(**json.loads(file.read_bytes()))
         for file in toolchain.compilers.gcc_root.glob("conda-meta/*.json")
     ]
-    here, there = toolchain.compilers.gcc_root, conda.prefix(specs, then=managed._forget_rpath)
+    here, there = toolchain.compilers.gcc_root, conda.prefix(specs, then=downloaded.forget_rpath)
     moved = {
         name: there / getattr(toolchain.compilers, name).relative_to(here)
         for name in ("nvcc", "cc", "cxx", "cuda")
