@@ -112,6 +112,14 @@ def _public_version(text: str) -> Version:
     return version
 
 
+def _project_name(text: str) -> NormalizedName:
+    """People paste upstream's whole line here, whose version or marker would be ignored without a word."""
+    requirement = Requirement(text)
+    if str(requirement) != requirement.name:
+        raise ValueError(f"give only the project's name, as in {requirement.name!r}.")
+    return canonicalize_name(requirement.name)
+
+
 def _range(text: str) -> SpecifierSet:
     """A bare version means that version."""
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
@@ -149,6 +157,7 @@ else:  # as a union, pydantic would report each error twice
     Choice = Annotated[Some[T], WrapValidator(_range_or_values)]
 
 Name = Annotated[NormalizedName, _text(lambda text: canonicalize_name(text, validate=True))]
+ProjectName = Annotated[NormalizedName, _text(_project_name)]
 PublicVersion = Annotated[Version, _text(_public_version)]
 Range = Annotated[SpecifierSet, _text(_range)]
 Dependency = Annotated[str, _text(lambda text: str(Requirement(text)), MAX_TEXT_LENGTH)]

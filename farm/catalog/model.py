@@ -111,6 +111,7 @@ class Release(Table):
     build_options: Many[str] = ()
     build_requires: Many[fields.Dependency] = ()
     requires: Many[fields.Dependency] = ()
+    drop_requires: Many[fields.ProjectName] = ()
     license_files: Many[fields.InnerPath] = ()
     toolchain_packages: Many[fields.CondaSpec] = ()
     device_code: bool = True

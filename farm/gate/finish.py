@@ -101,7 +101,7 @@ def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
 
 
 def _requirements(name: WheelName, build: Build, upstream: list[str]) -> list[str]:
-    """What wheelfarm and the recipe require, then upstream's lines for all other projects."""
+    """What wheelfarm and the recipe require, then upstream's other lines, less those that it drops."""
     # A compiled extension works only with the minor release of torch that it was built against.
     added = [f"torch=={build.combination.torch}.*"]
     is_companion = name != build.wheel
@@ -109,8 +109,8 @@ def _requirements(name: WheelName, build: Build, upstream: list[str]) -> list[st
         added += _runtime_package(build)
         added += build.release.requires
         added += (companion.pin for companion in build.companions)
-    replaced = set(map(_project, added))
-    kept = [line for line in upstream if _project(line) not in replaced]
+    left_out = {*map(_project, added), *build.release.drop_requires}
+    kept = [line for line in upstream if _project(line) not in left_out]
     return [_pinned_if_sibling(line, build) for line in (*added, *kept)]
 
 
