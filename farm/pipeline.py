@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.catalog import Build
+from farm.catalog.needs import needed_builds
 from farm.compiler import source
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.cache.opening import object_cache
@@ -78,6 +79,7 @@ def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -
         settings.on_step("fetching the source")
         build_dir = _fetch_source(build, work_dir, settings)
         companions = retag_companions(build, work_dir)
+        _provide_needed_wheels(build, store, settings, work_dir)
 
         settings.on_step("providing the toolchain")
         if notice := toolchain.notice:
@@ -155,7 +157,8 @@ def compile_shard(build: Build, files: Iterable[str], settings: BuildSettings, l
 def check_on_gpu(build: Build, store: Store) -> None:
     """Add GPU evidence to a published wheel."""
     with work_folder() as work_dir:
-        fetch_wheels(store, build.filenames, work_dir)
+        needed = [other.filename for other in needed_builds(build)]
+        fetch_wheels(store, [*build.filenames, *needed], work_dir)
         wheel = work_dir / build.filename
         result = verify(wheel, build.recipe, toolchain_for(build).verify_environment(), gpu=True)
         if not record_gpu_run(wheel, result, store):
@@ -175,6 +178,15 @@ def _require_isolation(toolchain: Toolchain, settings: BuildSettings) -> None:
         local_source = recipe.folder / (release.source.path or ".")
         for folder in (recipe.folder, local_source, cache_root()):
             signing.require_key_outside(folder)
+
+
+def _provide_needed_wheels(build: Build, store: Store, settings: BuildSettings, folder: Path) -> None:
+    """Put them into `folder`, where the gate looks. Those that the store lacks are built and published."""
+    for needed in needed_builds(build):
+        if not store.record(needed.filename):
+            settings.on_step(f"building {needed.recipe.name} first, which it needs")
+            build_wheel(needed, store, settings)
+        fetch_wheels(store, [needed.filename], folder)
 
 
 def _fetch_source(build: Build, work_dir: Path, settings: BuildSettings) -> Path:

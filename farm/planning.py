@@ -177,6 +177,8 @@ def _why_missing(build: Build) -> str:
         sentences.append("It has never been built by the recipe's authors either.")
     if not (build.host or build.combination.has_managed_toolchain):
         sentences.append("It needs --toolchain host.")
+    for name, version in build.release.needs:
+        sentences.append(f"It needs {name} {version}, which is built first if the store lacks it.")
     if note := torch_facts_note(build):
         sentences.append(note)
     return " ".join(sentences)

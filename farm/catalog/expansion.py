@@ -65,8 +65,16 @@ def expand(recipe: Recipe, selection: Selection | None = None) -> list[Build]:
         found += _builds_at(point, matrix)
         _require_time_left(recipe, deadline)
     builds = _distinct(found)
+    if any(getattr(selection, axis) for axis in ALL_AXES):
+        builds = _preferred(builds)
     _explain_refusals(builds, deadline)
     return builds
+
+
+def _preferred(builds: list[Build]) -> list[Build]:
+    """A release that is not preferred gives way wherever a preferred one can be built."""
+    served = {build.combination for build in builds if build.release.preferred and not build.obstacle}
+    return [build for build in builds if build.release.preferred or build.combination not in served]
 
 
 def _require_time_left(recipe: Recipe, deadline: float) -> None:
@@ -163,16 +171,19 @@ def _with_a_cuda_of_its_torch(build: Build) -> Build:
 
 
 def _move_each_release(point: dict[str, Any], matrix: list[Build], closest: list[Build]) -> list[list[Build]]:
-    """Each release's closest builds, moved to the point. Releases in `closest` go first, then the newest."""
+    """Each release's closest builds, moved to the point.
+
+    Releases in `closest` go first, then the preferred ones, then the newest.
+    """
     closest_versions = {build.release.version for build in closest}
     moved_by_release = []
     for _, builds in groupby(matrix, key=lambda build: build.release.version):
         moved = (_moved(build, point) for build in _closest(point, list(builds)))
         moved_by_release.append(_distinct(moved))
 
-    def preference(moved: list[Build]) -> tuple[bool, Version]:
-        version = moved[0].release.version
-        return version in closest_versions, version
+    def preference(moved: list[Build]) -> tuple[bool, bool, Version]:
+        release = moved[0].release
+        return release.version in closest_versions, release.preferred, release.version
 
     return sorted(moved_by_release, key=preference, reverse=True)
 

@@ -120,6 +120,13 @@ def _project_name(text: str) -> NormalizedName:
     return canonicalize_name(requirement.name)
 
 
+def _pinned_release(text: str) -> tuple[NormalizedName, Version]:
+    name, is_pinned, version = text.partition("==")
+    if not is_pinned:
+        raise ValueError(f"{text!r} needs its release, as in torch-scatter==2.1.2.")
+    return canonicalize_name(name.strip(), validate=True), _public_version(version)
+
+
 def _range(text: str) -> SpecifierSet:
     """A bare version means that version."""
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
@@ -159,6 +166,7 @@ else:  # as a union, pydantic would report each error twice
 Name = Annotated[NormalizedName, _text(lambda text: canonicalize_name(text, validate=True))]
 ProjectName = Annotated[NormalizedName, _text(_project_name)]
 PublicVersion = Annotated[Version, _text(_public_version)]
+PinnedRelease = Annotated[tuple[NormalizedName, Version], _text(_pinned_release)]
 Range = Annotated[SpecifierSet, _text(_range)]
 Dependency = Annotated[str, _text(lambda text: str(Requirement(text)), MAX_TEXT_LENGTH)]
 InnerPath = Annotated[str, _text(_path_inside_folder, MAX_TEXT_LENGTH)]

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from packaging.version import Version
 from pydantic import Field, PrivateAttr, model_validator
 
 from farm.catalog import fields
@@ -12,6 +13,7 @@ from farm.combos import Arch, Archs, Combination
 
 MAX_RULES = 200
 """For the lists of a release that are gone through for each of its builds."""
+MAX_NEEDS = 10
 _PIN_OF_ORIGIN = {"pypi": "sha256", "url": "sha256", "git": "commit", "path": None}
 """A download is pinned, so that upstream cannot change what a recipe builds."""
 
@@ -104,6 +106,7 @@ class Release(Table):
 
     version: fields.PublicVersion
     revision: fields.Revision = 0
+    preferred: bool = True
     source: Source
     modules: Some[fields.Module]
     env: dict[fields.Variable, fields.Setting] = Field(default_factory=dict)
@@ -112,6 +115,7 @@ class Release(Table):
     build_requires: Many[fields.Dependency] = ()
     requires: Many[fields.Dependency] = ()
     drop_requires: Many[fields.ProjectName] = ()
+    needs: Many[fields.PinnedRelease] = Field((), max_length=MAX_NEEDS)
     license_files: Many[fields.InnerPath] = ()
     toolchain_packages: Many[fields.CondaSpec] = ()
     device_code: bool = True
@@ -171,6 +175,9 @@ class Recipe(Table):
     @property
     def gpu_checks(self) -> list[Path]:
         return sorted(self.folder.glob("test_*.py"))
+
+    def release_at(self, version: Version) -> Release | None:
+        return next((release for release in self.release if release.version == version), None)
 
     @model_validator(mode="after")
     def _distinct_versions(self) -> Self:

@@ -14,8 +14,6 @@ from farm.cli.output import findings, say, statuses
 from farm.errors import BadInput, FarmError
 
 if TYPE_CHECKING:
-    from farm.catalog import Recipe
-    from farm.combos import WheelName
     from farm.gate.verify import GateResult
 
 commands = typer.Typer()
@@ -42,6 +40,7 @@ def _verified(
     The gate takes minutes. With a copy, they are not wasted if the user's file changes meanwhile.
     """
     from farm.catalog import catalogue_names, find_recipe
+    from farm.catalog.needs import needed_files
     from farm.combos import WheelName
     from farm.gate.verify import verify as run_gate
     from farm.store.archive import private_wheel
@@ -56,21 +55,16 @@ def _verified(
     if not loaded and name.name in catalogue_names():
         loaded = find_recipe(name.name)
     environment = host.environment(python) if toolchain is options.Kind.host else None
-    companions = _companion_names(name, loaded) if loaded else set()
+    release = loaded.release_at(name.version) if loaded else None
+    companions = {str(replace(name, name=part.pypi)) for part in release.companion} if release else set()
     with work_folder() as folder:
         copy = private_wheel(wheel, folder)
         # The gate looks for companions beside the wheel, and names those that it needs and does not find.
         for companion in filter(Path.exists, map(wheel.with_name, companions)):
             private_wheel(companion, folder)
+        for needed in needed_files(name, release, wheel.parent) if release else ():
+            private_wheel(needed, folder)
         yield copy, run_gate(copy, loaded, VerifyEnvironment(environment, stand_in), gpu=gpu)
-
-
-def _companion_names(name: "WheelName", recipe: "Recipe") -> set[str]:
-    """The file names of all companions that this wheel's release may have."""
-    for release in recipe.release:
-        if release.version == name.version:
-            return {str(replace(name, name=companion.pypi)) for companion in release.companion}
-    return set()
 
 
 @commands.command()

@@ -15,6 +15,7 @@ from packaging.utils import NormalizedName, canonicalize_name
 
 from farm.binaries.elf import SharedLibrary
 from farm.catalog import Build
+from farm.catalog.needs import needed_builds
 from farm.combos import WheelName
 from farm.errors import SourceError
 from farm.gate import contents
@@ -109,6 +110,8 @@ def _requirements(name: WheelName, build: Build, upstream: list[str]) -> list[st
         added += _runtime_package(build)
         added += build.release.requires
         added += (companion.pin for companion in build.companions)
+        # With its tag, or an installer could take the package for another torch, or compile it.
+        added += (needed.wheel.pin for needed in needed_builds(build))
     left_out = {*map(_project, added), *build.release.drop_requires}
     kept = [line for line in upstream if _project(line) not in left_out]
     return [_pinned_if_sibling(line, build) for line in (*added, *kept)]

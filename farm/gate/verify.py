@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from farm.catalog import Recipe, Release
+from farm.catalog.needs import needed_files
 from farm.combos import Arch, WheelName
 from farm.combos.arch import exact_archs
 from farm.errors import BadInput
@@ -45,7 +46,7 @@ class GateResult:
 def verify(
     wheel: Path, recipe: Recipe | None, environment: VerifyEnvironment = _MANAGED, *, gpu: bool = False
 ) -> GateResult:
-    """Run the gate on a wheel. The companions that its recipe names must lie beside it."""
+    """Run the gate on a wheel. The companions and needed wheels that its recipe names must lie beside it."""
     name = WheelName.parse(wheel.name)
     if gpu:
         trial.require_own_processor(name)
@@ -60,6 +61,8 @@ def verify(
         companion_files = _companion_files(unpacked, wheel.parent)
         companions = [_unpack_a_copy(file, work, None) for file in companion_files]
         hashes = {copy.wheel.name: file_digest(copy.wheel) for copy in (unpacked, *companions)}
+        # These have been through the gate themselves, and are here only so that the wheel can be imported.
+        needed = [_unpack_a_copy(file, work, None) for file in _needed_files(unpacked, wheel.parent)]
 
         results, targets = _inspect(unpacked, cuobjdump, environment)
         for companion in companions:
@@ -72,7 +75,7 @@ def verify(
             if not all(result.passed for result in results):
                 gpu_checks = []  # A wheel that is refused anyway needs no GPU.
             trial_results, ran_on = trial.run(
-                [unpacked], companions, environment, work, gpu_checks, exact=exact_archs(targets)
+                [unpacked], [*companions, *needed], environment, work, gpu_checks, exact=exact_archs(targets)
             )
             results += trial_results
         proof = Proof(
@@ -94,7 +97,7 @@ def _release(recipe: Recipe | None, name: WheelName) -> Release | None:
         return None
     if recipe.name != name.name:
         raise BadInput(f"{recipe.folder} is the recipe of {recipe.name}, not of {name.name}.")
-    return next((release for release in recipe.release if release.version == name.version), None)
+    return recipe.release_at(name.version)
 
 
 def _companion_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
@@ -108,6 +111,10 @@ def _companion_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
             f"{unpacked.wheel.name} works only with {' and '.join(missing)}. Put them in its folder."
         )
     return files
+
+
+def _needed_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
+    return needed_files(unpacked.name, unpacked.release, folder) if unpacked.release else []
 
 
 def _inspect(
