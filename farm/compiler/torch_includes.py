@@ -14,7 +14,10 @@ from farm.system import boundary
 
 _OF_TORCH = re.compile(r"(ATen|c10|torch)/[\w/]+\.(h|hpp|cuh)")
 # Each takes ten seconds or more to parse. A file with none of these has too little to gain.
-_LARGE_HEADERS = {"torch/extension.h", "torch/python.h", "torch/torch.h", "torch/script.h", "ATen/ATen.h"}
+_LARGE_HEADERS = {
+    *("torch/extension.h", "torch/python.h", "torch/torch.h", "torch/script.h", "torch/types.h"),
+    *("ATen/ATen.h", "ATen/Functions.h"),
+}
 _MAX_FILE_BYTES = 4 * 1024**2
 _MAX_FILES = 100
 # A text is matched too, so that `//` or `/*` within it starts no comment.
@@ -37,12 +40,14 @@ def torch_includes(file: Path, include_folders: list[Path], source: Path) -> tup
         read.add(path)
         if len(read) > _MAX_FILES:
             raise _Stop
-        for name, is_quoted in _includes_of(path, source):
+        for name, is_quoted, is_conditional in _includes_of(path, source):
             folders = [path.parent, *include_folders] if is_quoted else include_folders
             own = _in_the_source(name, folders, source)
             if own and own not in read:
+                if is_conditional:
+                    raise _Stop
                 follow(own)
-            elif not own and _OF_TORCH.fullmatch(name):
+            elif not own and not is_conditional and _OF_TORCH.fullmatch(name):
                 found.add(name)
 
     # What was found until it stops still holds.
@@ -59,8 +64,8 @@ def _in_the_source(name: str, folders: list[Path], source: Path) -> Path | None:
     return None
 
 
-def _includes_of(path: Path, source: Path) -> Iterator[tuple[str, bool]]:
-    """Each header's name, and whether it stands in quotes."""
+def _includes_of(path: Path, source: Path) -> Iterator[tuple[str, bool, bool]]:
+    """Each header's name, whether it stands in quotes, and whether it stands within a condition."""
     text = boundary.read_file(path, source, _MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
     code = _COMMENT_OR_TEXT.sub(lambda found: found["text"] or " ", text)
     open_conditions = 0
@@ -72,9 +77,9 @@ def _includes_of(path: Path, source: Path) -> Iterator[tuple[str, bool]]:
         if (directive, argument) == ("pragma", "once"):
             continue
         included = _INCLUDED.fullmatch(argument)
-        if directive != "include" or not included or open_conditions:
+        if directive != "include" or not included:
             raise _Stop
-        yield included["quoted"] or included["angled"], bool(included["quoted"])
+        yield included["quoted"] or included["angled"], bool(included["quoted"]), open_conditions > 0
 
 
 def _without_guard(directives: list[tuple[str, str]]) -> list[tuple[str, str]]:
