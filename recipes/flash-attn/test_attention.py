@@ -10,6 +10,8 @@ import torch
 from flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 ALL_SIZES = [32, 64, 96, 128, 192, 256]
+if version("flash-attn").startswith("2.7."):
+    ALL_SIZES.append(160)
 TRIMMED = re.search(r"\.hdim([\dx]+)", version("flash-attn"))
 SIZES = [int(size) for size in TRIMMED[1].split("x")] if TRIMMED else ALL_SIZES
 TOLERANCE = {torch.float16: 3e-3, torch.bfloat16: 2e-2}
