@@ -7,6 +7,8 @@ import shlex
 import pytest
 import typer
 
+from farm.catalog import catalogue
+from farm.ci.table import catalogue_table
 from farm.cli import app
 from tests.store.wheels import make_wheel
 from tests.support import ROOT
@@ -163,3 +165,9 @@ def test_the_api_examples_that_compile_import_what_exists():
     imports = re.findall(r"(?m)^from .*", "\n".join(code_blocks(API_PAGE, "python")))
     assert imports
     exec("\n".join(imports), {})
+
+
+def test_the_catalogues_table_is_what_the_recipes_say():
+    table = catalogue_table(catalogue())
+    assert re.search(r"`apex` .* git \| \*\*never built", table)
+    assert f"\n\n{table}\n\n" in (ROOT / "docs" / "catalogue.md").read_text(), "Paste `wheelfarm ci table`."

@@ -24,7 +24,7 @@ _DEFAULT_GLIBC = Minor(2, 28)
 """That of PyTorch's build images, and of a build of torch that the tables lack."""
 _MAX_PATCH_BYTES = 64 * 1024**2
 _KEYS_THAT_DO_NOT_SHAPE_THE_WHEEL = {
-    *("matrix", "incompatible", "cost", "revision", "proven", "assertion", "preferred"),
+    *("matrix", "incompatible", "cost", "revision", "proven", "ran_on_gpu", "assertion", "preferred"),
     # It is a cheaper way to kernels that give the same results, so wheels made without it are as good.
     "shared_ptx",
 }

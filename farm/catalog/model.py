@@ -132,7 +132,15 @@ class Release(Table):
     assertion: Many[Assertion] = ()
     companion: Many[Companion] = ()
     proven: Many[fields.ProvenTag] = ()
+    ran_on_gpu: Many[fields.ProvenTag] = ()
     matrix: Many[Row] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _what_ran_was_built(self) -> Self:
+        for tag in self.ran_on_gpu:
+            if tag not in self.proven:
+                raise ValueError(f"ran_on_gpu has {tag}, which proven lacks. Add it there too.")
+        return self
 
     def companions_for(self, combination: Combination) -> list[Companion]:
         cuda = combination.runtime.version

@@ -16,7 +16,7 @@ from farm.fetch import download
 from farm.system.folders import work_folder
 
 # They are true of the old release alone.
-_NOT_COPIED = ("proven", "revision")
+_NOT_COPIED = ("proven", "ran_on_gpu", "revision", "preferred")
 
 
 def new_releases(recipe: Recipe) -> Iterator[News]:

@@ -103,3 +103,12 @@ def news(
         {"title": item.title, "notes": item.notes, "file": item.file and str(item.file)} for item in found
     ]
     result(news_summary(found), {"news": rows}, as_json=as_json)
+
+
+@ci.command()
+def table(names: options.Recipes = None) -> None:
+    """Print a Markdown table of what the recipes say was built, and what ran on a GPU."""
+    from farm.ci.table import catalogue_table
+    from farm.cli import choosing
+
+    print(catalogue_table(choosing.recipes(names)))
