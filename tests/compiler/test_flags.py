@@ -39,6 +39,11 @@ def test_the_gencode_is_the_tags_however_upstream_spells_its_own(rewrite, flags)
     ]
 
 
+@pytest.mark.parametrize("flag", ["-g", "-lineinfo", "--generate-line-info"])
+def test_debug_information_is_dropped(rewrite, flag):
+    assert rewrite("nvcc", [flag]) == rewrite("nvcc", [])
+
+
 def test_a_file_that_asks_for_sm90a_keeps_it(rewrite):
     flags = rewrite("nvcc", ["-gencode", "arch=compute_90a,code=sm_90a"], "sm80+sm90")
     assert re.findall(r",code=(\S+)", flags) == ["sm_80", "sm_90a"]

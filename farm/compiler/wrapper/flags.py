@@ -33,8 +33,9 @@ _PER_BUILD = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP", "-B")
 _KEEPS_FILES = re.compile(r"--?(keep|keep-dir|save-temps)(=.*)?|-Wp,-M.*")
 # Code tuned to the builder's processor may crash on a user's.
 _NATIVE = re.compile(r"-m(arch|tune|cpu)=native")
-# Wheels are stripped, so the host's debug information would only cost time.
-_DEBUG = re.compile(r"-g\d?|-ggdb\d?|-f(debug|file|macro)-prefix-map=.*")
+# Wheels are stripped, so debug information would only cost time. The kernels' line tables can take longer to
+# compress than the kernels take to compile.
+_DEBUG = re.compile(r"-g\d?|-ggdb\d?|-f(debug|file|macro)-prefix-map=.*|--?(lineinfo|generate-line-info)")
 # torch defines these for every file, and they differ between its releases.
 _TORCH_MACROS = ("PYBIND11_", "TORCH_API_INCLUDE_EXTENSION_H", "Py_LIMITED_API", "_GLIBCXX_USE_CXX11_ABI")
 # With one of these, an object holds code that a later step of nvcc's links into machine code.
