@@ -88,7 +88,11 @@ class CxxFile:
 
     def find(self) -> CompileResult | None:
         """The object, if no compiler has to run for it."""
-        return self._steps.look_up(self._call)
+        found = self._steps.look_up(self._call)
+        if found or self._call == self._as_written:
+            return found
+        # The cache has this one only if the other order has failed, which would take as long to fail again.
+        return self._steps.look_up(self._as_written)
 
     def make(self) -> CompileResult:
         if found := self.find():

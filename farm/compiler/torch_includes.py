@@ -12,7 +12,8 @@ from pathlib import Path
 
 from farm.system import boundary
 
-_OF_TORCH = re.compile(r"(ATen|c10|torch)/[\w/]+\.(h|hpp|cuh)")
+# A header that goes first is included twice. Some of torch's `.cuh` files have no guard against that.
+_OF_TORCH = re.compile(r"(ATen|c10|torch)/[\w/]+\.(h|hpp)")
 # Each takes ten seconds or more to parse. A file with none of these has too little to gain.
 _LARGE_HEADERS = {
     *("torch/extension.h", "torch/python.h", "torch/torch.h", "torch/script.h", "torch/types.h"),

@@ -23,6 +23,7 @@ EXTENSION = ("torch/extension.h",)
         ("#ifdef WITH_PYTHON\n#include <Python.h>\n#endif\n#include <torch/extension.h>", EXTENSION),
         ('#if X\n#include "config.h"\n#endif\n#include <torch/extension.h>', ()),
         ('#if X\n#include "guarded.h"\n#endif', ()),
+        ("#include <torch/extension.h>\n#include <ATen/cuda/detail/UnpackRaw.cuh>", EXTENSION),
         ("#define NDEBUG\n#include <torch/extension.h>", ()),
         ('#include "config.h"\n#include <torch/extension.h>', ()),
         ("#ifdef WITH_TORCH\n#include <torch/extension.h>\n#endif", ()),
@@ -103,3 +104,7 @@ def test_a_file_that_needs_its_own_order_of_headers_gets_it(small_torch, objects
     header.write_text("#include <string>\ninline std::string name() { return std::to_string(Earlier()); }\n")
     _, log = compile_all(toolchain, "abc", first_line="using Earlier = int;")
     assert log.count("CPU-seconds") == 3
+
+    _, log = compile_all(toolchain, "abc", first_line="using Earlier = int;")
+    assert log.count("from the cache") == 3
+    assert "-include" not in log
