@@ -1,10 +1,11 @@
 """A cold build beside upstream's own `pip wheel --no-build-isolation`, on a sample of files.
 
-    python -m benchmarks.cold dropout-layer-norm|flash-attn [FOLDER]
+    python -m benchmarks.cold dropout-layer-norm|flash-attn [FOLDER] [--in-turn-only]
 
 All sides have the same cores, compilers, torch and files. The wheels are kept in FOLDER, if one is given.
 """
 
+import argparse
 import os
 import re
 import sys
@@ -97,8 +98,9 @@ def ours(
     folder = cache.with_name(f"{cache.name}-{archs}")
     folder.mkdir()
     os.environ["WHEELFARM_OBJECTS"] = str(cache)
+    if not cache.exists():  # with a warm cache only ptxas runs, which needs little memory
+        touch_memory()
     objects = ObjectCache(tools.strace())
-    touch_memory()
     with timed() as timing, work_folder() as work:
         prepare_sample(build, work / "src", files)
         compiled = compile_wheel(
@@ -132,7 +134,7 @@ def machine_code(wheel: Path, target: str) -> dict[str, list[str]]:
     return {name: re.findall(r"/\* (0x[0-9a-f]{16}) \*/", body) for name, _, body in kernels}
 
 
-def compare(recipe: str, folder: Path) -> None:
+def compare(recipe: str, folder: Path, *, with_upstream: bool) -> None:
     build, sample = build_of(recipe), SAMPLES[recipe]
     toolchain = managed.toolchain(build.combination, ["pip", "ninja", *build.release.build_requires])
     print(f"{build.label} on {CORES} cores: the binding, and {', '.join(sample.files)}")
@@ -144,6 +146,8 @@ def compare(recipe: str, folder: Path) -> None:
             further, _ = ours(build, arch, toolchain, sample.files, folder / "in-turn")
             print(f"  cheaper than the first by {ratio(first, further)}")
     _, merged = ours(build, sample.default_archs, toolchain, sample.files, folder / "in-turn")
+    if not with_upstream:
+        return
 
     print("Upstream's default architectures, from an empty cache:")
     at_once, wheel = ours(build, sample.default_archs, toolchain, sample.files, folder / "at-once")
@@ -160,12 +164,17 @@ def compare(recipe: str, folder: Path) -> None:
         )
 
 
-def main(recipe: str = "dropout-layer-norm", keep: str | None = None) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recipe", nargs="?", choices=SAMPLES, default="dropout-layer-norm")
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--in-turn-only", action="store_true", help="leave out the comparison with upstream")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(keep or scratch).resolve()
+        folder = Path(given.folder or scratch).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        compare(recipe, folder)
+        compare(given.recipe, folder, with_upstream=not given.in_turn_only)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
