@@ -82,6 +82,8 @@ def upstream(build: Build, toolchain: BuildEnvironment, sample: Sample, folder: 
     env = toolchain.environment.variables | build.release.env
     env |= {"CUDA_HOME": str(home), "CC": str(compilers.cc), "CXX": str(compilers.cxx)}
     env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(map(str, headers))
+    # flash-attn would compile its four architectures at once, and a backward file needs 6 GB for each.
+    env["NVCC_THREADS"] = str(min(CORES, 4))
     pip = ["-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"]
     touch_memory()
     with timed() as timing:
