@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -92,6 +93,11 @@ def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     del metadata["Requires-Dist"]
     for line in requirements:
         metadata["Requires-Dist"] = line  # This adds a header, and replaces none.
+    # An installer ignores an extra that is not declared, and the recipe's `requires` may bring a new one.
+    declared = set(map(canonicalize_name, metadata.get_all("Provides-Extra", [])))
+    used = set(map(canonicalize_name, re.findall(r"""\bextra *== *["']([\w.-]+)""", " ".join(requirements))))
+    for extra in sorted(used - declared):
+        metadata["Provides-Extra"] = extra
     metadata.replace_header("Name", name.name)
     metadata.replace_header("Version", name.full_version)
     if "Summary" not in metadata:
