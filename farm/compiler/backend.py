@@ -4,10 +4,12 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from build import BuildBackendException, BuildException, ProjectBuilder
+from packaging.version import InvalidVersion, Version
 from pyproject_hooks import BuildBackendWarning
 
 from farm.catalog import Build
@@ -17,6 +19,7 @@ from farm.errors import SourceError
 from farm.system import boundary, process
 
 _MAX_ANSWER_BYTES = 16 * 1024**2
+_FIRST_WITH_BUILD_OPTION = Version("64")
 
 
 class _ScriptFailed(Exception):
@@ -51,7 +54,7 @@ def run_backend(
         Path(exchange, "output.json").write_bytes(answer)
 
     options = build.release.build_options
-    settings = {"--build-option": list(options)} if options else None
+    settings = {_setting_for_options(workspace): list(options)} if options else None
     # `build` would repeat on our terminal what upstream's script warned of.
     warnings.filterwarnings("ignore", category=BuildBackendWarning)
     try:
@@ -63,6 +66,15 @@ def run_backend(
             log.write(f"error: {error}\n".encode())
         return None
     return _take_out(Path(named), workspace)
+
+
+def _setting_for_options(workspace: Workspace) -> str:
+    """The setting that setuptools passes on to `bdist_wheel`. It ignores any other without a word."""
+    installed = workspace.build_environment.environment.facts.machine.packages.get("setuptools", "")
+    with suppress(InvalidVersion):  # the project may have another backend
+        if Version(installed) < _FIRST_WITH_BUILD_OPTION:
+            return "--global-option"
+    return "--build-option"
 
 
 def _take_out(wheel: Path, workspace: Workspace) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from farm.catalog import Build
 from farm.compiler.workspace import Workspace
@@ -12,6 +13,7 @@ _ALL_FILES = "512"
 _OPTIMISED = "-O2 -DNDEBUG -fno-strict-overflow"
 # `-s` strips the libraries.
 _LINK = "g++ -shared -pthread -s"
+_STAND_IN = Path(__file__).with_name("stand_in")
 
 
 def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
@@ -21,7 +23,7 @@ def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
     if environment.packages:
         path.append(environment.packages / "bin")
     # A later key wins. So a recipe can replace the optimisation flags, and not the compilers or the targets.
-    return {
+    variables = {
         **python,
         "CFLAGS": _OPTIMISED,
         "CXXFLAGS": _OPTIMISED,
@@ -40,6 +42,19 @@ def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
         "CMAKE_GENERATOR": "Ninja",
         "CMAKE_PREFIX_PATH": str(root / "cuda"),
         "PYTHONUNBUFFERED": "1",
+    }
+    return variables | _for_a_stand_in(build, workspace, variables.get("PYTHONPATH"))
+
+
+def _for_a_stand_in(build: Build, workspace: Workspace, python_path: str | None) -> dict[str, str]:
+    """If torch or nvcc stands in for another, these make the two agree. See stand_in/sitecustomize.py."""
+    environment = workspace.build_environment
+    of_torch, of_nvcc = environment.environment.facts.machine.runtime, environment.compilers.runtime
+    if not build.release.links_torch or of_nvcc.kind != "cuda" or of_torch in (None, of_nvcc):
+        return {}
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_STAND_IN), python_path])),
+        "WHEELFARM_NVCC_VERSION": str(of_nvcc.version),
     }
 
 
