@@ -205,7 +205,8 @@ def _overlay(view: Path, base: Path, added: list[Path]) -> None:
     view.mkdir()
     for folder in (base, *added):
         wanted = [path for path in folder.glob("*") if not path.name.startswith(_COMPILER_LIBRARIES)]
-        _link_missing(view, wanted)
+        # Debian's toolkit has a link for libcublas.so and not its target. That must not hide the real one.
+        _link_missing(view, filter(Path.exists, wanted))
 
 
 def _link_missing(view: Path, paths: Iterable[Path]) -> None:

@@ -49,6 +49,20 @@ def test_a_file_that_asks_for_sm90a_keeps_it(rewrite):
     assert re.findall(r",code=(\S+)", flags) == ["sm_80", "sm_90a"]
 
 
+@pytest.mark.parametrize(
+    ("asked", "archs", "codes"),
+    [
+        ("120f", "sm121", ["sm_121f"]),
+        ("100f", "sm90+sm103+sm120", ["sm_90", "sm_103f", "sm_120"]),
+        ("103f", "sm100", ["sm_100"]),
+        ("100a", "sm103", ["sm_103"]),
+    ],
+)
+def test_a_file_that_asks_for_a_family_gets_it_on_the_familys_later_gpus(rewrite, asked, archs, codes):
+    flags = rewrite("nvcc", ["-gencode", f"arch=compute_{asked},code=sm_{asked}"], archs)
+    assert re.findall(r",code=(\S+)", flags) == codes
+
+
 def test_a_response_file_cannot_hide_a_gencode(rewrite, tmp_path):
     (tmp_path / "flags.rsp").write_text('-DKEPT "-gencode=arch=compute_70,code=sm_70"')
     flags = rewrite("nvcc", with_response_files(["--options-file", str(tmp_path / "flags.rsp")]))

@@ -43,6 +43,9 @@ _RELOCATABLE = {
     CompilerOption("-rdc", "true"),
     *map(CompilerOption, ("-dc", "-dlto", "--dlink-time-opt", "-lto", "--lto")),
 }
+# One of torch's libraries, as a link names it: by -l, or by its path.
+_TORCH_LIBRARY = re.compile(r"(-l|(.*/)?lib)(torch|c10)(_\w+)?(\.so)?")
+_STATIC_RUNTIME = ("-static-libstdc++", "-static-libgcc")
 # CUDA 12.8 has this mode too, but drivers before 550 cannot read it.
 _BEST_COMPRESSION_FROM = Minor(13, 0)
 
@@ -124,6 +127,10 @@ class FlagRules:
     ) -> list[str]:
         if not any(map(_is_file, asked)):  # a question, such as --version
             return list(arguments)
+        # torch catches the exceptions of what links to it, so the two must share one C++ runtime.
+        # LDFLAGS cannot make that difference: it reaches every library of a build.
+        if any(_TORCH_LIBRARY.fullmatch(option.name) for option in asked):
+            enforced = [option for option in enforced if (option.value or option.name) not in _STATIC_RUNTIME]
         # A link through nvcc makes device code too, so it needs the same targets and host compiler.
         host_compiler = (
             ["-ccbin", str(self.workspace.build_environment.compilers.cxx)] if tool == "nvcc" else []
@@ -208,12 +215,22 @@ class FlagRules:
             return installed_cxx_standard(site) or 17
         return torch_build.cxx_std if torch_build else 17
 
+    def _leads_to_torch(self, option: CompilerOption) -> bool:
+        """Whether it puts torch's headers on the include path."""
+        if option.name not in _INCLUDE_FOLDERS:
+            return False
+        return self.workspace.sees(self.workspace.root / (option.value or "") / "c10")
+
     def _bound_to_torch(self, options: list[CompilerOption], name: str, tool: str) -> list[CompilerOption]:
         build = self.build
-        # Upstream may pin a standard that this torch's headers have outgrown.
-        if self._cxx_std > 17:
-            old, new = CompilerOption("-std", "c++17"), CompilerOption("-std", f"c++{self._cxx_std}")
-            options = [new if option == old else option for option in options]
+        # Upstream may pin a standard that this torch's headers have outgrown. A file that cannot reach
+        # those headers keeps it, since not all C++17 is valid C++20.
+        if self._cxx_std > 17 and any(map(self._leads_to_torch, options)):
+            newer = {
+                CompilerOption("-std", f"{dialect}17"): CompilerOption("-std", f"{dialect}{self._cxx_std}")
+                for dialect in ("c++", "gnu++")
+            }
+            options = [newer.get(option, option) for option in options]
         if matches(name, build.release.lean):
             options = [CompilerOption("-I", "headers/lean"), *options]
         # Kernels do not get these macros, so that trimmed and whole wheels share their objects.
@@ -250,11 +267,21 @@ def gencodes(archs: Archs, asked: Iterable[CompilerOption]) -> list[CompilerOpti
     )
     options = []
     for arch in archs:
-        suffixes = set(re.findall(rf"(?:sm|compute)_{arch.number}([af]?)\b", targets)) or {""}
-        for suffix in sorted(suffixes):
+        for suffix in sorted(_suffixes(arch, targets)):
             target = f"{arch.number}{suffix}"
             options.append(CompilerOption("-gencode", f"arch=compute_{target},code=sm_{target}"))
     return options
+
+
+def _suffixes(arch: Arch, targets: str) -> set[str]:
+    """Those that the script's targets give this architecture. The plain one is empty."""
+    if own := set(re.findall(rf"(?:sm|compute)_{arch.number}([af]?)\b", targets)):
+        return own
+    # `sm_120f` asks for the instructions of a whole family, and so speaks for sm121 too.
+    for number in map(int, re.findall(r"(?:sm|compute)_(\d{3})f\b", targets)):
+        if number // 10 == arch.number // 10 and number < arch.number:
+            return {"f"}
+    return {""}
 
 
 def target_of(gencode: CompilerOption) -> Arch:
