@@ -86,9 +86,10 @@ class Build:
             return Minor.of(self.host.machine.glibc or ""), self.host.machine.machine
         torch_build = self.combination.torch_build
         # A managed toolchain builds for the same glibc as torch, so the wheel runs wherever its torch does.
-        if torch_build and self.container is None:
-            return torch_build.glibc, self.combination.platform
-        return _DEFAULT_GLIBC, self.combination.platform
+        glibc = torch_build.glibc if torch_build and self.container is None else _DEFAULT_GLIBC
+        # The wheel is of no use where a companion does not run.
+        of_companions = [each.glibc for each in self.release.companions_for(self.combination) if each.glibc]
+        return max([glibc, *of_companions]), self.combination.platform
 
     @property
     def _variant(self) -> str:

@@ -183,6 +183,7 @@ CudaVersion = Annotated[Runtime, _text(Runtime.cuda)]
 RocmVersion = Annotated[Runtime, _text(Runtime.rocm)]
 TorchVersion = Annotated[Minor, _text(parse_torch)]
 PythonVersion = Annotated[Minor, _text(parse_python)]
+GlibcVersion = Annotated[Minor, _text(Minor.of)]
 OneArch = Annotated[Arch, _text(Arch.parse)]
 WheelArchs = Annotated[
     Archs,

@@ -98,6 +98,8 @@ class Companion(Table):
     pypi: fields.Name
     sha256: fields.Sha256
     cuda: fields.Range | None = None
+    glibc: fields.GlibcVersion | None = None
+    """The one in its own tag, where that may be newer than torch's."""
     patches: Many[fields.InnerPath] = ()
 
 

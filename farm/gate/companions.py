@@ -5,6 +5,7 @@ from pathlib import Path
 
 from farm.catalog import Build
 from farm.combos import WheelName
+from farm.combos.tag import manylinux_of
 from farm.compiler.source import apply_patch
 from farm.errors import Refused
 from farm.fetch import download
@@ -19,6 +20,7 @@ def retag_companions(build: Build, folder: Path) -> list[Path]:
         tree = folder / "companion"
         contents.unpack(download.from_index(companion.pypi, companion.sha256), tree)
         _require_processor(tree, name)
+        _require_glibc(tree, name, build)
         for patch in companion.patches:
             apply_patch(build.recipe.folder / patch, tree, within=build.recipe.folder)
         wheels.append(retag(tree, name, build, folder))
@@ -34,3 +36,16 @@ def _require_processor(tree: Path, name: WheelName) -> None:
                 f"The recipe's companion {name.name} is upstream's wheel for {binary.processor}, "
                 f"so it cannot go with a wheel for {name.machine}."
             )
+
+
+def _require_glibc(tree: Path, name: WheelName, build: Build) -> None:
+    """Our tag must not promise an older system than upstream's did."""
+    tags = contents.read_headers(contents.dist_info(tree) / "WHEEL").get_all("Tag", [])
+    platforms = filter(None, (manylinux_of(tag.rpartition("-")[2]) for tag in tags))
+    needed = min((glibc for glibc, _ in platforms), default=name.glibc)
+    if needed > name.glibc:
+        remedy = "Build on a newer system." if build.host else f'Give the companion glibc = "{needed}".'
+        raise Refused(
+            f"The recipe's companion {name.name} is upstream's wheel for glibc {needed}, "
+            f"so it cannot be tagged {name.platform}. {remedy}"
+        )

@@ -3,6 +3,12 @@
 import hashlib
 import shutil
 
+import pytest
+
+from farm.catalog import expand, load_recipe
+from farm.errors import Refused
+from farm.fetch import download
+from farm.gate.companions import retag_companions
 from farm.gate.finish import pack
 from farm.store import open_store
 from tests.support import build, copy_tiny, edit, served, wheelfarm
@@ -14,13 +20,13 @@ METADATA = (
 PATCH = "--- a/tiny_front.py\n+++ b/tiny_front.py\n@@ -3 +3 @@\n-LIMIT = 1\n+LIMIT = 2\n"
 
 
-def upstreams_wheel(folder):
+def upstreams_wheel(folder, tag="py3-none-any"):
     info = folder / "tree" / "tiny_front-1.0.dist-info"
     info.mkdir(parents=True)
     (info.parent / "tiny_front.py").write_text(CHECK)
     for name, text in {
         "METADATA": METADATA,
-        "WHEEL": "Wheel-Version: 1.0\nTag: py3-none-any\n",
+        "WHEEL": f"Wheel-Version: 1.0\nTag: {tag}\n",
         "LICENSE": "MIT",
     }.items():
         (info / name).write_text(text)
@@ -47,3 +53,21 @@ assertion = [{{ code = "import tiny_front; assert tiny_front.LIMIT == 2", reason
     assert 'tiny==1.0+cu130sm90.torch2.11 ; extra == "torch"' in front.requires_dist
     alone = shutil.copy(wheel, tmp_path)
     assert front.filename in wheelfarm("verify", alone, "--recipe", recipe, status=2).stderr
+
+
+def test_a_companion_is_not_tagged_for_an_older_glibc_than_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    theirs = upstreams_wheel(tmp_path / "tiny-front", "py3-none-manylinux_2_34_x86_64")
+    sha256, recipe = hashlib.sha256(theirs.read_bytes()).hexdigest(), copy_tiny(tmp_path)
+    download.cached(sha256).parent.mkdir(parents=True)
+    shutil.copy(theirs, download.cached(sha256))
+    companion = f'companion = [{{ pypi = "tiny-front", sha256 = "{sha256}" }}]'
+    edit(recipe / "recipe.toml", "modules =", f"{companion}\nmodules =")
+    with pytest.raises(Refused, match=r'Give the companion glibc = "2\.34"'):
+        retag_companions(expand(load_recipe(recipe))[0], tmp_path / "refused")
+
+    edit(recipe / "recipe.toml", '"tiny-front",', '"tiny-front", glibc = "2.34",')
+    planned = expand(load_recipe(recipe))[0]
+    (retagged,) = retag_companions(planned, tmp_path / "accepted")
+    assert retagged.name.endswith("-manylinux_2_34_x86_64.whl")
+    assert planned.filename.endswith("-manylinux_2_34_x86_64.whl")
