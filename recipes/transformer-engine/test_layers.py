@@ -39,9 +39,8 @@ def test_layer_norm_then_linear():
 
 
 @pytest.mark.skipif(torch.cuda.get_device_capability() < (9, 0), reason="FP8 is checked from Hopper on")
-def test_linear_in_fp8(monkeypatch):
-    # Kernels compiled at run time need CUDA's headers, and would say nothing of those in the wheel.
-    monkeypatch.setenv("NVTE_DISABLE_NVRTC", "1")
+def test_linear_in_fp8():
+    """Its casts are compiled by NVRTC at run time, which needs CUDA's headers."""
     x, upstream = random((128, 1024), (128, 512))
     layer = te.Linear(1024, 512, bias=False, params_dtype=torch.bfloat16)
 
