@@ -21,13 +21,19 @@ def random(*shape):
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16, requires_grad=True)
 
 
+def in_fp8(enabled):
+    if hasattr(te, "autocast"):
+        return te.autocast(enabled=enabled, recipe=DelayedScaling())
+    return te.fp8_autocast(enabled=enabled, fp8_recipe=DelayedScaling())  # release 1's name
+
+
 @pytest.mark.parametrize(("fp8", "tolerance"), [(False, 2e-2), (True, 1e-1)])
 def test_layer_norm_and_linear(fp8, tolerance):
     if fp8 and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no FP8")
     torch.manual_seed(0)
     layer, x = te.LayerNormLinear(256, 512, params_dtype=torch.bfloat16), random(64, 256)
-    with te.autocast(enabled=fp8, recipe=DelayedScaling()):
+    with in_fp8(fp8):
         ours = layer(x)
     normed = functional.layer_norm(
         x.double(), [256], layer.layer_norm_weight.double(), layer.layer_norm_bias.double()
@@ -52,7 +58,8 @@ def test_attention():
 
 @pytest.mark.skipif(not find_spec("flash_attn"), reason="flash-attn is not installed")
 def test_attention_through_flash_attn(monkeypatch):
-    from transformer_engine.pytorch.attention.dot_product_attention import _attention_backends
+    # In release 1, attention is a single module.
+    _attention_backends = getattr(te.attention, "dot_product_attention", te.attention)._attention_backends
 
     monkeypatch.setenv("NVTE_FUSED_ATTN", "0")
     monkeypatch.setenv("NVTE_UNFUSED_ATTN", "0")

@@ -48,16 +48,24 @@ def test_transformer_engine_refuses_a_cuda_without_fp8():
     assert "--cuda 11.8" in reason
 
 
-def test_the_userbuffers_assertion_tells_the_class_from_its_placeholders(monkeypatch):
-    (assertion,) = planned("transformer-engine", USERBUFFERS).release.assertion
+@pytest.mark.parametrize("name", ["transformer-engine", "transformer-engine-torch"])
+def test_the_userbuffers_assertion_tells_the_class_from_its_placeholders(monkeypatch, name):
+    (assertion,) = [each for each in planned(name, USERBUFFERS).release.assertion if "Ubuf" in each.reason]
 
     def run_with(overlap):
         binding = SimpleNamespace(UbufP2PCommOverlap=overlap)
         monkeypatch.setitem(sys.modules, "transformer_engine_torch", binding)
         exec(assertion.code, {})
 
-    run_with(type("UbufP2PCommOverlap", (), {"split_overlap_ag_p2p": print}))
-    for placeholder in (lambda: None, type("UbufP2PCommOverlap", (), {})):
+    class WithoutConstructor:
+        split_overlap_ag_p2p = print
+
+    class Real(WithoutConstructor):
+        def __init__(self):
+            """__init__(self, arg0: torch.Tensor, arg1: int) -> None, as pybind11 writes it"""
+
+    run_with(Real)
+    for placeholder in (lambda: None, type("UbufP2PCommOverlap", (), {}), WithoutConstructor):
         with pytest.raises(AssertionError):
             run_with(placeholder)
 
