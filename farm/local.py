@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from packaging.version import Version
+
 from farm.catalog import Build, Host, Recipe, Selection, catalogue, expand
 from farm.combos import FALLBACK, Combination, Machine, Minor
 from farm.combos.combination import ALL_AXES, AXES, completed
@@ -95,6 +97,41 @@ def newest(builds: Sequence[Build]) -> list[Build]:
         if build.release.version == version:
             by_combination[build.combination] = build
     return list(by_combination.values())
+
+
+def newest_among_recipes(builds: Sequence[Build]) -> list[Build]:
+    """`newest`, where several recipes make one package.
+
+    A release that has been built goes before another recipe's that never has, even if that is newer.
+    """
+    possible = [build for build in builds if not build.refusal]
+    if not possible:
+        raise Refused(builds[0].refusal)
+    by_recipe: dict[str, list[Build]] = {}
+    for build in possible:
+        by_recipe.setdefault(build.recipe.name, []).append(build)
+
+    def preference(chosen: list[Build]) -> tuple[bool, bool, Version]:
+        release, processor = chosen[0].release, chosen[0].combination.platform
+        # A companion is one file of upstream's, so it serves only the processors that the rows name.
+        serves = not release.companion or any(processor in row.platform for row in release.matrix)
+        return serves, bool(release.proven), release.version
+
+    return max(map(newest, by_recipe.values()), key=preference)
+
+
+def recipes_making(package: str, recipes: Sequence[Recipe]) -> list[Recipe]:
+    """Each with only the releases that make the package, as their own wheel or as a companion."""
+    making = []
+    for recipe in recipes:
+        releases = tuple(
+            release
+            for release in recipe.release
+            if package in (recipe.name, *(companion.pypi for companion in release.companion))
+        )
+        if releases:
+            making.append(recipe.model_copy(update={"release": releases}))
+    return making
 
 
 def quickest(selection: Selection) -> Recipe:

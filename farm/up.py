@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from farm import local, planning
 from farm.batch import BuildOutcome
-from farm.catalog import Recipe, Selection, expand
+from farm.catalog import Recipe, Selection, catalogue, expand
 from farm.combos import FALLBACK, Machine, Minor, TorchBuild, WheelName
 from farm.combos.facts import WHY_UNREAD, builds_for, builds_of
 from farm.combos.requirements import allows
@@ -92,6 +94,31 @@ def _newest_in_facts(python: Minor, processor: str) -> TorchBuild | None:
         if build.is_default and python in build.all_pythons and allows(allowed, str(build.torch))
     ]
     return max(builds, key=lambda build: build.torch, default=None)
+
+
+def preferred_recipes(
+    names: Sequence[str], recipes: Sequence[Recipe], selection: Selection, on_message: Callable[[str], None]
+) -> list[Recipe]:
+    """A bare name means the package, as it does for `install`, and another recipe may make that too.
+
+    A folder, a stack or `NAME==VERSION` means that very recipe.
+    """
+    bare_names = {canonicalize_name(name.strip()) for name in names}
+    preferred = []
+    for recipe in recipes:
+        makers = local.recipes_making(recipe.name, catalogue()) if recipe.name in bare_names else []
+        builds = [build for maker in makers for build in expand(maker, selection)] if len(makers) > 1 else []
+        # If none can be built, the refusal is to be that of the recipe that was named.
+        if all(build.refusal for build in builds):
+            preferred.append(recipe)
+            continue
+        best = local.newest_among_recipes(builds)[0].recipe
+        if best.name != recipe.name:
+            on_message(
+                f"{recipe.name} is built by the recipe {best.name}, which publishes it as a companion."
+            )
+        preferred.append(best)
+    return preferred
 
 
 def plan_newest(recipes: Sequence[Recipe], selection: Selection, store: Store) -> list[Planned]:

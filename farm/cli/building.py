@@ -115,7 +115,13 @@ def up(
     from farm import local, pipeline
     from farm.cli import choosing, running
     from farm.store import open_store
-    from farm.up import plan_newest, require_installable, selection_for_this_machine, wheels_by_combination
+    from farm.up import (
+        plan_newest,
+        preferred_recipes,
+        require_installable,
+        selection_for_this_machine,
+        wheels_by_combination,
+    )
 
     recipes = choosing.recipes(names)
     wheel_store = open_store(store)
@@ -124,8 +130,7 @@ def up(
     )
     settings = _with_packs(pipeline.BuildSettings(jobs), kernels_from, public_key)
     selection = selection_for_this_machine(selection, say)
-    if not names:
-        recipes = [local.quickest(selection)]
+    recipes = preferred_recipes(names, recipes, selection, say) if names else [local.quickest(selection)]
     planned = plan_newest(recipes, selection, wheel_store)
     index_server.require_free_port(host, port)  # now, and not after an hour of compiling
     outcomes = running.build_all(planned, wheel_store, settings)

@@ -85,7 +85,7 @@ def build_for(request: InstallRequest, machine: Machine, variants: Variants, hos
     if all(build.refusal for build in builds):
         # The full refusal suggests another combination, which is of no use for this machine.
         raise Refused(builds[0].obstacle or builds[0].refusal)
-    return local.newest(builds)[0]
+    return local.newest_among_recipes(builds)[0]
 
 
 def why_unbuildable(request: InstallRequest, machine: Machine) -> str | None:
@@ -107,10 +107,8 @@ def likely_build(request: InstallRequest, machine: Machine, variants: Variants) 
 
 def _recipes_for(request: InstallRequest) -> list[Recipe]:
     """The recipes that make the package, each with only the releases that meet the request."""
-    recipes = [request.recipe] if request.recipe else catalogue()
-    making = []
-    for recipe in recipes:
-        making += [release for release in recipe.release if _makes(recipe, release, request.name)]
+    recipes = local.recipes_making(request.name, [request.recipe] if request.recipe else catalogue())
+    making = [release for recipe in recipes for release in recipe.release]
     if not making:
         raise Refused(
             f"The catalogue has no recipe for {request.name}. Give a recipe's folder in place of the name."
@@ -123,10 +121,6 @@ def _recipes_for(request: InstallRequest) -> list[Recipe]:
         if releases:
             narrowed.append(recipe.model_copy(update={"release": releases}))
     return narrowed
-
-
-def _makes(recipe: Recipe, release: Release, package: str) -> bool:
-    return package == recipe.name or any(package == companion.pypi for companion in release.companion)
 
 
 def _matching_releases(releases: list[Release], request: InstallRequest) -> list[Release]:
