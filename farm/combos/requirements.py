@@ -14,6 +14,10 @@ _LATE = 999
 """A number that no real release reaches."""
 
 
+def is_of_an_extra(requirement: Requirement) -> bool:
+    return "extra" in str(requirement.marker or "")
+
+
 @lru_cache(maxsize=1024)
 def torch_requirements(requires_dist: tuple[str, ...]) -> tuple[Requirement, ...]:
     """The requirements that name torch. The result is shared, so callers must not change it."""
@@ -33,7 +37,7 @@ def required_torch(requires_dist: tuple[str, ...]) -> Minor | None:
     """The torch minor that these requirements allow, if there is just one."""
     allowed = SpecifierSet(prereleases=True)
     for requirement in torch_requirements(requires_dist):
-        if "extra" not in str(requirement.marker):
+        if not is_of_an_extra(requirement):
             allowed &= requirement.specifier
     minors = _allowed_minors(allowed)
     return minors.pop() if len(minors) == 1 else None

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from farm.binaries.elf import SharedLibrary
 from farm.catalog import Release
 from farm.combos import Combination, Minor, WheelName
-from farm.combos.requirements import required_torch
+from farm.combos.requirements import is_of_an_extra, required_torch
 from farm.errors import BadInput
 from farm.gate import contents
 
@@ -60,11 +60,7 @@ class UnpackedWheel:
     @cached_property
     def requirements(self) -> list[Requirement]:
         """Those of extras are left out."""
-        return [
-            requirement
-            for requirement in self.all_requirements
-            if "extra" not in str(requirement.marker or "")
-        ]
+        return [requirement for requirement in self.all_requirements if not is_of_an_extra(requirement)]
 
     def requirements_beyond(self, provided: Collection[str]) -> list[str]:
         return [

@@ -72,6 +72,12 @@ def read_metadata(archive: WheelArchive) -> tuple[bytes, RawMetadata]:
         raise BadInput(f"Installers cannot read the METADATA of {archive.name}: {str(error)[:500]}") from None
 
 
+def requires_dist(wheel: Path) -> list[str]:
+    with open_wheel(wheel) as archive:
+        _, fields = read_metadata(archive)
+    return list(fields.get("requires_dist", []))
+
+
 def _check_record(filename: str, content: bytes) -> None:
     """Only that it can be parsed. The gate compares its hashes with the files."""
     try:

@@ -1,7 +1,7 @@
 """Cached virtual environments that hold one exact torch."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,11 +45,17 @@ class PythonEnvironment:
 
 
 def torch_environment(
-    torch: TorchBuild, python: Minor, requirements: Iterable[str] = (), *, with_torch: bool = True
+    torch: TorchBuild,
+    python: Minor,
+    requirements: Iterable[str] = (),
+    *,
+    with_torch: bool = True,
+    wheels: Sequence[Path] = (),
 ) -> PythonEnvironment:
     """For the processor of `torch`. If that is not this machine's, its Python runs under an emulator.
 
     uv links every environment's files to one copy, so that a second one costs seconds and no disk.
+    `wheels` are those of requirements for which the index has none.
     """
     emulator = None if processors.is_native(torch.platform) else Emulator.download()
     base = pythons.emulated_prefix(python) if emulator else pythons.native_prefix(python)
@@ -58,10 +64,10 @@ def torch_environment(
 
     def install(folder: Path) -> None:
         if emulator:
-            pythons.make_emulated_environment(folder, python, wanted, index, emulator)
+            pythons.make_emulated_environment(folder, python, wanted, index, emulator, wheels)
             facts = _read_emulated(folder, base, emulator, torch)
         else:
-            pythons.make_environment(folder, python, wanted, index)
+            pythons.make_environment(folder, python, wanted, index, wheels)
             facts = _first_run(folder, base, _bytecode_source(torch, python))
         _require_python(facts.machine, python)
         if with_torch:
@@ -93,10 +99,13 @@ def _require_torch(machine: Machine, torch: TorchBuild) -> None:
         )
 
 
+def numpy_for(torch: Minor) -> str:
+    """Without numpy torch warns on import, and its older releases need numpy 1."""
+    return "numpy<2" if torch < Minor(2, 3) else "numpy"
+
+
 def _with_torch(torch: TorchBuild, requirements: Iterable[str]) -> list[str]:
-    # Without numpy torch warns on import, and its older releases need numpy 1.
-    numpy = "numpy<2" if torch.torch < Minor(2, 3) else "numpy"
-    return sorted({torch.requirement, numpy, *requirements})
+    return sorted({torch.requirement, numpy_for(torch.torch), *requirements})
 
 
 def _folder_for(torch: TorchBuild, python: Minor, wanted: list[str]) -> Path:

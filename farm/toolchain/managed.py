@@ -9,7 +9,9 @@ from farm.fetch.torch_releases import learn
 from farm.system import processors
 from farm.toolchain import downloaded, emulation
 from farm.toolchain.build_environment import BuildEnvironment, Compilers
-from farm.toolchain.environments import BUILD_TOOLS, PythonEnvironment, torch_environment
+from farm.toolchain.environments import BUILD_TOOLS, PythonEnvironment
+from farm.toolchain.sdists import SdistBuilder
+from farm.toolchain.uv_errors import Unsatisfiable
 
 
 def toolchain(
@@ -44,9 +46,9 @@ def environment(
             )
         torch = other
     try:
-        return torch_environment(torch, combination.python, requirements, with_torch=with_torch)
+        return SdistBuilder(torch, combination.python, with_torch).environment(requirements)
     except FarmError as error:
-        if torch.is_default:
+        if torch.is_default or isinstance(error, Unsatisfiable):
             raise
         way_out = ", or pass --stand-in-torch" if _stand_in(torch) else ""
         raise FarmError(

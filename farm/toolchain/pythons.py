@@ -1,6 +1,8 @@
 """conda-forge's Pythons, and virtual environments of them that uv fills."""
 
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -10,6 +12,7 @@ from farm.combos import Minor
 from farm.fetch import conda, network
 from farm.system import process
 from farm.system.processors import AARCH64, Processor
+from farm.toolchain import uv_errors
 from farm.toolchain.bytecode import compile_natively, compile_standard_library
 from farm.toolchain.emulation import GLIBC, Emulator
 
@@ -37,17 +40,29 @@ def emulated_prefix(python: Minor) -> Path:
     return conda.prefix([*python_specs(python), "libstdcxx"], processor=AARCH64, then=add_bytecode)
 
 
-def make_environment(folder: Path, python: Minor, requirements: list[str], index: str | None = None) -> None:
+def make_environment(
+    folder: Path,
+    python: Minor,
+    requirements: list[str],
+    index: str | None = None,
+    wheels: Sequence[Path] = (),
+) -> None:
+    """`wheels` are offered beside those of the indexes. Each is alone in its folder."""
     _make_empty(folder, python)
-    _install(folder, python, requirements, ["--index", index] if index else [])
+    _install(folder, python, requirements, _sources(index, wheels))
 
 
 def make_emulated_environment(
-    folder: Path, python: Minor, requirements: list[str], index: str | None, emulator: Emulator
+    folder: Path,
+    python: Minor,
+    requirements: list[str],
+    index: str | None,
+    emulator: Emulator,
+    wheels: Sequence[Path] = (),
 ) -> None:
     """The native Python installs and compiles the Arm packages. Then the emulator takes over."""
     _make_empty(folder, python)
-    _install(folder, python, requirements, [*(["--index", index] if index else []), *_wheels_for(AARCH64)])
+    _install(folder, python, requirements, [*_sources(index, wheels), *_wheels_for(AARCH64)])
     # An emulated Python cannot start an Arm program, and a native one is faster anyway.
     tools = [line for line in requirements if canonicalize_name(Requirement(line).name) in _NATIVE_TOOLS]
     _install(folder, python, tools, ["--reinstall", "--no-deps"])
@@ -60,6 +75,32 @@ def unpack_wheels(requirements: list[str], processor: Processor, folder: Path) -
     options = ["--python", sys.executable, "--target", str(folder), "--no-build", *_wheels_for(processor)]
     doing = f"install {' '.join(requirements)} for {processor.name}"
     _uv(["pip", "install", *options, "--", *requirements], folder.parent, doing)
+
+
+def resolve(requirements: list[str], left_out: list[str], python: Minor, processor: Processor) -> None:
+    """Choose wheels for these, and install nothing. The projects in `left_out` count as met."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "wanted.txt").write_text("\n".join(requirements))
+        # A requirement whose marker never holds takes the place of every line for that project.
+        (folder / "left-out.txt").write_text("\n".join(f"{each}; os_name == 'none'" for each in left_out))
+        command = ["pip", "compile", "wanted.txt", "--overrides", "left-out.txt", "--no-build", "--quiet"]
+        target = [
+            "--python",
+            sys.executable,
+            "--python-version",
+            str(python.regular),
+            *_wheels_for(processor),
+        ]
+        _uv([*command, *target], folder, f"install {' '.join(requirements)} for Python {python}")
+
+
+def _sources(index: str | None, wheels: Sequence[Path]) -> list[str]:
+    options = ["--index", index] if index else []
+    for wheel in wheels:
+        # Not by its path: uv would then fetch whatever addresses the wheel's own requirements name.
+        options += ["--find-links", str(wheel.parent)]
+    return options
 
 
 def _wheels_for(processor: Processor) -> list[str]:
@@ -82,4 +123,6 @@ def _install(folder: Path, python: Minor, requirements: list[str], options: list
 
 def _uv(arguments: process.Command, cwd: Path, doing: str) -> None:
     command: process.Command = [process.own_program("uv"), *arguments]
-    process.output_of(command, doing=doing, cwd=cwd, env=network.download_environment())
+    finished = process.run(command, cwd=cwd, env=network.download_environment())
+    if finished.status != 0:
+        raise uv_errors.error_for(doing, finished.output)
