@@ -114,6 +114,7 @@ class Release(Table):
     env: dict[fields.Variable, fields.Setting] = Field(default_factory=dict)
     patches: Many[fields.InnerPath] = ()
     build_options: Many[str] = ()
+    assume_gpu: bool = False
     build_requires: Many[fields.Dependency] = ()
     requires: Many[fields.Dependency] = ()
     drop_requires: Many[fields.ProjectName] = ()
@@ -122,6 +123,7 @@ class Release(Table):
     toolchain_packages: Many[fields.CondaSpec] = ()
     device_code: bool = True
     links_torch: bool = True
+    package_needs_gpu: bool = False
     system_libraries: Many[str] = ()
     torch_free: Many[fields.InnerPath] = ()
     torch_free_std: fields.CxxStandard = 17

@@ -43,34 +43,39 @@ def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
         "CMAKE_PREFIX_PATH": str(root / "cuda"),
         "PYTHONUNBUFFERED": "1",
     }
-    return variables | _for_a_stand_in(build, workspace, variables.get("PYTHONPATH"))
+    pretences = _for_a_stand_in(build, workspace)
+    if build.release.assume_gpu and build.combination.runtime.kind == "cuda":
+        pretences["WHEELFARM_ASSUMED_GPUS"] = _capabilities(build)
+    if pretences:  # Python runs only the first sitecustomize.py on its path, so one serves both.
+        pretences["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STAND_IN), variables.get("PYTHONPATH")]))
+    return variables | pretences
 
 
-def _for_a_stand_in(build: Build, workspace: Workspace, python_path: str | None) -> dict[str, str]:
+def _for_a_stand_in(build: Build, workspace: Workspace) -> dict[str, str]:
     """If torch or nvcc stands in for another, these make the two agree. See stand_in/sitecustomize.py."""
     environment = workspace.build_environment
     of_torch, of_nvcc = environment.environment.facts.machine.runtime, environment.compilers.runtime
     if not build.release.links_torch or of_nvcc.kind != "cuda" or of_torch in (None, of_nvcc):
         return {}
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_STAND_IN), python_path])),
-        "WHEELFARM_NVCC_VERSION": str(of_nvcc.version),
-    }
+    return {"WHEELFARM_NVCC_VERSION": str(of_nvcc.version)}
 
 
 def _archs(build: Build) -> str:
     return ";".join(str(arch).removeprefix("sm") for arch in build.combination.archs)
 
 
+def _capabilities(build: Build) -> str:
+    return ";".join(arch.capability for arch in build.combination.archs if arch.kind == "cuda")
+
+
 def _targets(build: Build, home: str) -> dict[str, str]:
     if build.combination.runtime.kind == "rocm":
         return {"ROCM_HOME": home, "HIP_PLATFORM": "amd", "PYTORCH_ROCM_ARCH": _archs(build)}
-    capabilities = ";".join(arch.capability for arch in build.combination.archs)
     return {
         "CUDA_HOME": home,
         "CUDACXX": f"{home}/bin/nvcc",
         "CUDAARCHS": _archs(build),
-        "TORCH_CUDA_ARCH_LIST": capabilities,
+        "TORCH_CUDA_ARCH_LIST": _capabilities(build),
     }
 
 
@@ -82,6 +87,7 @@ def _recipe_variables(build: Build, workspace: Workspace) -> dict[str, str]:
         "packages": workspace.build_environment.packages or "",
         "site": workspace.build_environment.environment.facts.site or "",
         "archs": _archs(build),
+        "capabilities": _capabilities(build),
         "jobs": _ALL_FILES,
     }
     placeholder = re.compile(r"\{(" + "|".join(values) + r")\}")

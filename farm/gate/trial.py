@@ -30,11 +30,19 @@ _DRIVER_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 # It runs under the wheel's Python. Before each step it prints what to say if that step fails, so that even a
 # crash leaves its cause. It ends with `os._exit`, so that only the imports are judged, and not the shutdown.
 _IMPORT_SCRIPT = """
-import importlib, json, os, sys
-site, first, modules, assertions = json.loads(sys.argv[1])
+import importlib, importlib.util, json, os, sys
+site, first, modules, assertions, without_packages = json.loads(sys.argv[1])
+def skip_packages_of(name):
+    parts = name.split(".")
+    for package in (".".join(parts[:count + 1]) for count in range(len(parts))):
+        spec = None if package in sys.modules else importlib.util.find_spec(package)
+        if spec and spec.submodule_search_locations:
+            sys.modules[package] = importlib.util.module_from_spec(spec)
 has_gil = getattr(sys, "_is_gil_enabled", lambda: True)
 for name in first + modules:
     print("step:", name, "does not import", flush=True)
+    if name in without_packages:
+        skip_packages_of(name)
     had_gil = has_gil()
     origin = getattr(importlib.import_module(name), "__file__", None) or ""
     if has_gil() and not had_gil:
@@ -155,8 +163,11 @@ def imports(
     """Import all modules in one process. Then run the recipes' assertions, and `more`."""
     modules: list[str] = []
     assertions: list[Assertion] = []
+    without_packages: list[str] = []
     for wheel in wheels:
         modules += wheel.modules
+        if wheel.release and wheel.release.package_needs_gpu:
+            without_packages += wheel.modules
         if wheel.release:
             assertions += wheel.release.assertion
     assertions += more
@@ -171,7 +182,8 @@ def imports(
             f", on an {environment.facts.machine.machine} processor emulated by {environment.emulator.title}"
         )
 
-    request = [str(site), first, modules, [(assertion.code, assertion.reason) for assertion in assertions]]
+    code = [(assertion.code, assertion.reason) for assertion in assertions]
+    request = [str(site), first, modules, code, without_packages]
     command: process.Command = [environment.python, "-c", _IMPORT_SCRIPT, json.dumps(request)]
     limit = _EMULATED_IMPORT_SECONDS if environment.emulator else _IMPORT_SECONDS
     finished = _with_environment(environment, sandbox).run(
@@ -182,6 +194,8 @@ def imports(
     if finished.status != 0 or steps[-1] != "done":
         raise CheckFailed(f"{steps[-1].rstrip('.')} {under}: {_cause_of_failure(finished)}")
     detail = f"{', '.join(modules)} {under}"
+    if without_packages:
+        detail += "; the code of their packages was not run, since it needs a GPU"
     if assertions:
         detail += f"; assertions that hold: {len(assertions)}"
     # A free-threaded Python does so for a module that does not declare itself safe without the GIL.

@@ -3,6 +3,8 @@
 wheelfarm has already allowed the pair, and the wheel's record names it. A script that compares the two, as
 apex's does, would still refuse. So the script's torch reports the CUDA of nvcc.
 
+It also runs for a release with `assume_gpu`, which wheelfarm_assumed_gpu.py serves.
+
 It runs under the build's Python, which may be as old as 3.8.
 """
 
@@ -11,6 +13,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
@@ -36,3 +39,5 @@ class _VersionFinder:
 
 if "WHEELFARM_NVCC_VERSION" in os.environ:
     sys.meta_path.insert(0, _VersionFinder)
+if "WHEELFARM_ASSUMED_GPUS" in os.environ:
+    import_module("wheelfarm_assumed_gpu")
