@@ -22,6 +22,7 @@ from farm.compiler.packs.making import PACK_FILE, collect_pack
 from farm.compiler.packs.taking import packs_for
 from farm.compiler.task import CompileWheel
 from farm.compiler.workspace import Workspace
+from farm.deep_check.one_build import check_before_compile
 from farm.errors import FarmError, Refused, SourceError
 from farm.gate.attest import BuildProvenance
 from farm.gate.companions import retag_companions
@@ -79,12 +80,13 @@ def make_wheel(build: Build, store: Store, settings: BuildSettings, log: Path) -
         settings.on_step("fetching the source")
         build_dir = _fetch_source(build, work_dir, settings)
         companions = retag_companions(build, work_dir)
-        _provide_needed_wheels(build, store, settings, work_dir)
 
         settings.on_step("providing the toolchain")
         if notice := toolchain.notice:
             settings.on_step(notice)
         toolchain.prepare()
+        check_before_compile(toolchain, build_dir / "src", companions, settings.on_step)
+        _provide_needed_wheels(build, store, settings, work_dir)
         packs = packs_for(toolchain, settings.kernels_from, work_dir, settings.on_step)
 
         settings.on_step("compiling")
@@ -133,7 +135,7 @@ def build_wheel(build: Build, store: Store, settings: BuildSettings) -> Record:
 
 def compile_shard(build: Build, files: Iterable[str], settings: BuildSettings, log: Path) -> CompileStats:
     """Put these files' objects into the cache. Given none, list all files and whether the cache has them."""
-    toolchain = toolchain_for(build)
+    toolchain, wanted = toolchain_for(build), frozenset(files)
     _require_isolation(toolchain, settings)
     with work_folder() as work_dir:
         settings.on_step("fetching the source")
@@ -141,13 +143,16 @@ def compile_shard(build: Build, files: Iterable[str], settings: BuildSettings, l
 
         settings.on_step("providing the toolchain")
         workspace = Workspace(build_dir, toolchain.build_environment, toolchain.sandbox())
+        if not wanted:  # The listing comes before all shards, so they need no check of their own.
+            companions = retag_companions(build, work_dir)
+            check_before_compile(toolchain, workspace.source, companions, settings.on_step)
 
         settings.on_step("compiling")
         return compile_files(
             build,
             workspace,
             log,
-            frozenset(files),
+            wanted,
             objects=settings.objects(build),
             jobs=settings.jobs,
             on_progress=settings.on_progress,

@@ -8,12 +8,13 @@ import typer
 
 from farm.cli import options as o
 from farm.cli import variables
-from farm.cli.output import result
-from farm.errors import BadInput, Refused
+from farm.cli.output import result, say
+from farm.errors import BadInput, FarmError, Refused
 from farm.units import duration
 
 # Commands import what they need as they run, so that `wheelfarm --help` starts quickly.
 if TYPE_CHECKING:
+    from farm.catalog import Recipe
     from farm.compiler.scheduler.costs import Estimate
     from farm.planning import Planned
 
@@ -50,23 +51,49 @@ def new(
 
 
 @commands.command()
-def check(names: o.Recipes = None, as_json: o.Json = False) -> None:
+def check(
+    names: o.Recipes = None,
+    as_json: o.Json = False,
+    deep: Annotated[
+        bool,
+        o.option("deep", "Also try each release's source, patches, build script and requirements."),
+    ] = False,
+) -> None:
     """Validate recipes and stacks, and every combination in their matrices."""
     from farm.catalog import catalogue_names
     from farm.catalog.loading import stack_names
 
-    problems, lines = [], []
+    problems: list[str] = []
+    lines, status = [], 0
     for name in names or [*catalogue_names(), *stack_names()]:
         try:
-            lines.append(_check(name))
+            line, recipes = _check(name)
         except BadInput as error:
             problems.append(str(error))
+            status = BadInput.exit_status
+            continue
+        if deep and (found := _deep_problems(recipes)):
+            problems += found
+            status = status or FarmError.exit_status
+        else:
+            lines.append(line)
     result("\n".join([*lines, *problems]), {"valid": lines, "problems": problems}, as_json=as_json)
     if problems:
-        raise typer.Exit(BadInput.exit_status)
+        raise typer.Exit(status)
 
 
-def _check(name: str) -> str:
+def _deep_problems(recipes: "tuple[Recipe, ...]") -> list[str]:
+    from farm.deep_check.whole_release import problems_of
+
+    problems = []
+    for recipe in recipes:
+        for release in recipe.release:
+            found = problems_of(recipe, release, say)
+            problems += [f"{recipe.name} {release.version}: {problem}" for problem in found]
+    return problems
+
+
+def _check(name: str) -> "tuple[str, tuple[Recipe, ...]]":
     from farm import planning
     from farm.catalog import Selection, find_recipe
     from farm.catalog.stacks import find_stack
@@ -87,7 +114,7 @@ def _check(name: str) -> str:
             lines.append(f"... and {len(refusals) - _REFUSALS_SHOWN} more.")
         raise Refused("\n".join(lines))
     noun = "build" if len(planned) == 1 else "builds"
-    return f"{title}: valid, {len(planned)} {noun}"
+    return f"{title}: valid, {len(planned)} {noun}", tuple(recipes)
 
 
 @commands.command()

@@ -30,6 +30,32 @@ def run_backend(
     build: Build, workspace: Workspace, log: IO[bytes], ended: Callable[[process.Finished], None]
 ) -> Path | None:
     """A copy of the wheel, in a folder that the script cannot write in. None if the script failed."""
+    options = build.release.build_options
+    settings = {_setting_for_options(workspace): list(options)} if options else None
+    dist = workspace.root / "dist"
+    named = _call_hook(build, workspace, log, ended, lambda builder: builder.build("wheel", dist, settings))
+    return None if named is None else _take_out(Path(named), workspace)
+
+
+def ask_for_metadata(build: Build, workspace: Workspace, log: IO[bytes]) -> bytes | None:
+    """The METADATA that the wheel would have. None if the script failed, or the backend cannot tell."""
+    dist = workspace.root / "dist"
+    named = _call_hook(
+        build, workspace, log, lambda finished: None, lambda builder: builder.prepare("wheel", dist)
+    )
+    if named is None or not Path(named, "METADATA").exists():
+        return None
+    return boundary.read_file(Path(named, "METADATA"), dist, _MAX_ANSWER_BYTES)
+
+
+def _call_hook(
+    build: Build,
+    workspace: Workspace,
+    log: IO[bytes],
+    ended: Callable[[process.Finished], None],
+    call: Callable[[ProjectBuilder], str | None],
+) -> str | None:
+    """The path that the backend names, or None if it failed."""
 
     def run(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
@@ -53,19 +79,16 @@ def run_backend(
             answer = boundary.read_file(copy / "output.json", copy, _MAX_ANSWER_BYTES)
         Path(exchange, "output.json").write_bytes(answer)
 
-    options = build.release.build_options
-    settings = {_setting_for_options(workspace): list(options)} if options else None
     # `build` would repeat on our terminal what upstream's script warned of.
     warnings.filterwarnings("ignore", category=BuildBackendWarning)
     try:
         project = workspace.source / build.release.source.subdir
         builder = ProjectBuilder(project, str(workspace.build_environment.environment.python), run)
-        named = builder.build("wheel", workspace.root / "dist", settings)
+        return call(builder)
     except (BuildException, BuildBackendException, TypeError) as error:  # TypeError: the name is no text
         if not isinstance(getattr(error, "exception", None), _ScriptFailed):
             log.write(f"error: {error}\n".encode())
         return None
-    return _take_out(Path(named), workspace)
 
 
 def _setting_for_options(workspace: Workspace) -> str:

@@ -89,7 +89,7 @@ def _usual_licence_files(source: Path, subdir: str) -> list[Path]:
 
 def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     metadata = contents.read_headers(info / "METADATA")
-    requirements = _requirements(name, build, metadata.get_all("Requires-Dist", []))
+    requirements = requirements_of(name, build, metadata.get_all("Requires-Dist", []))
     del metadata["Requires-Dist"]
     for line in requirements:
         metadata["Requires-Dist"] = line  # This adds a header, and replaces none.
@@ -107,7 +107,7 @@ def _write_metadata(name: WheelName, build: Build, info: Path) -> None:
     contents.write_headers(info / "METADATA", metadata)
 
 
-def _requirements(name: WheelName, build: Build, upstream: list[str]) -> list[str]:
+def requirements_of(name: WheelName, build: Build, upstream: list[str]) -> list[str]:
     """What wheelfarm and the recipe require, then upstream's other lines, less those that it drops."""
     # A compiled extension works only with the minor release of torch that it was built against.
     added = [f"torch=={build.combination.torch}.*"]

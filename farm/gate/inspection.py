@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from farm.binaries.device_code import Code, strict_device_code
 from farm.binaries.elf import DamagedLibrary
+from farm.catalog import Release
 from farm.combos import Arch
 from farm.combos.tag import manylinux_of
 from farm.gate import contents
@@ -134,9 +135,13 @@ def bundled(unpacked: UnpackedWheel) -> str:
 
 
 def require_named_requirements(unpacked: UnpackedWheel) -> None:
+    require_declared_addresses(unpacked.all_requirements, unpacked.release)
+
+
+def require_declared_addresses(requirements: Iterable[Requirement], release: Release | None) -> None:
     """An installer fetches whatever an address names, be it a file of the builder's or of the user's."""
-    declared = {str(Requirement(line)) for line in unpacked.release.requires} if unpacked.release else set()
-    for requirement in unpacked.all_requirements:
+    declared = {str(Requirement(line)) for line in release.requires} if release else set()
+    for requirement in requirements:
         if requirement.url and str(requirement) not in declared:
             raise CheckFailed(
                 f"It requires {requirement.name} from an address that its recipe does not give. "

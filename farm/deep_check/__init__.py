@@ -1,0 +1,1 @@
+"""Finds in the first minute what would otherwise fail a build after its long compile."""
