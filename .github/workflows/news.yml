@@ -17,7 +17,11 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - name: Add the rows. No upstream code runs
+        with:
+          builds: "true"
+      - name: Add the rows, and check them. Upstream's scripts run in the sandbox, and this step has no token
+        env:
+          WHEELFARM_SANDBOX: required
         run: |
           wheelfarm ci news --new-torch --write > "$RUNNER_TEMP/body.md"
           { echo; wheelfarm plan --changed-since HEAD --markdown || true; } >> "$RUNNER_TEMP/body.md"

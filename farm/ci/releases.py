@@ -1,17 +1,18 @@
 """Upstream's releases that a recipe lacks, each as a copy of the recipe's latest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import tomlkit
 from packaging.version import InvalidVersion, Version
 
-from farm.catalog import Recipe, Release, Source, expand
+from farm.catalog import Recipe, Release, Source, expand, load_recipe
 from farm.catalog.loading import RECIPE_FILE
 from farm.ci.news import News
 from farm.compiler import source
-from farm.errors import FarmError, SourceError
+from farm.deep_check.whole_release import problems_of
+from farm.errors import BadInput, FarmError, SourceError
 from farm.fetch import download
 from farm.system.folders import work_folder
 
@@ -60,9 +61,17 @@ def _news_after(recipe: Recipe, latest: Release) -> News | None:
         new_table = tomlkit.dumps({"release": [table]})
         return f"{text.rstrip()}\n\n{new_table.strip()}\n"
 
+    def deep_check(on_step: Callable[[str], None]) -> list[str]:
+        # From the file, so that the check sees the release as it was written.
+        try:
+            written = load_recipe(recipe.folder)
+            return problems_of(written, written.release[-1], on_step)
+        except BadInput as error:
+            return [str(error)]
+
     notes = [f"{patch} no longer applies." for patch in broken_patches]
     notes.append(f"It is a copy of {latest.version}. Read what changed in upstream's setup.py.")
-    return News(f"{recipe.name} {version}", notes, recipe.folder / RECIPE_FILE, append_release)
+    return News(f"{recipe.name} {version}", notes, recipe.folder / RECIPE_FILE, append_release, deep_check)
 
 
 def _is_wanted(recipe: Recipe, version: Version) -> bool:

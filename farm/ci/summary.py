@@ -61,8 +61,8 @@ def news_summary(found: Sequence[News]) -> str:
     """The description of a pull request that takes up new releases."""
     lines = []
     for news in found:
-        lines += [f"### {news.title}", ""]
-        lines += as_text(["\n".join(news.notes)])
+        lines += [f"### {news.title}{': fails the deep check' if news.problems else ''}", ""]
+        lines += as_text(["\n".join(news.notes), *news.problems])
     return "\n".join(lines).strip() or "Nothing is new."
 
 

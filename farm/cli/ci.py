@@ -7,7 +7,7 @@ import typer
 
 from farm.cli import options
 from farm.cli.keys import SigningKey
-from farm.cli.output import result
+from farm.cli.output import result, say
 from farm.errors import BadInput
 
 commands = typer.Typer()
@@ -80,7 +80,10 @@ def news(
     names: options.Recipes = None,
     torch: Annotated[bool, options.option("new-torch", "Also look for new releases of PyTorch.")] = False,
     write: Annotated[
-        bool, options.option("write", "Add what is new to the recipes and to facts.toml.")
+        bool,
+        options.option(
+            "write", "Add what is new to the recipes and to facts.toml, and run the deep check on it."
+        ),
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -97,11 +100,11 @@ def news(
     for recipe in choosing.recipes(names):
         found += new_releases(recipe)
     if write:
-        for item in found:
-            item.write()
-    rows = [
-        {"title": item.title, "notes": item.notes, "file": item.file and str(item.file)} for item in found
-    ]
+        found = [item.write_and_check(say) for item in found]
+    rows = []
+    for item in found:
+        file = item.file and str(item.file)
+        rows.append({"title": item.title, "notes": item.notes, "file": file, "problems": item.problems})
     result(news_summary(found), {"news": rows}, as_json=as_json)
 
 

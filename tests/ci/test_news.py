@@ -41,7 +41,11 @@ def test_a_new_sdist_becomes_a_release_with_its_checksum_and_a_note_on_its_patch
 
     assert "old.patch no longer applies." in wheelfarm("ci", "news", recipe, env=env).stdout
     assert (recipe / "recipe.toml").read_text() == before
-    wheelfarm("ci", "news", recipe, "--write", env=env)
+    summary = wheelfarm("ci", "news", recipe, "--write", env=env).stdout
+    assert "1.1: fails the deep check" in summary
+    added = (recipe / "recipe.toml").read_text().removeprefix(before)
+    assert "fails `check --deep`" in added
+    assert "old.patch does not apply" in added
     old, new = load_recipe(recipe).release
     assert (str(new.version), new.source.sha256, new.revision) == ("1.1", digests["plain-1.1.tar.gz"], 0)
     assert new.matrix == old.matrix
@@ -49,7 +53,7 @@ def test_a_new_sdist_becomes_a_release_with_its_checksum_and_a_note_on_its_patch
     assert wheelfarm("ci", "news", recipe, env=env).stdout == "Nothing is new.\n"
 
 
-def test_a_new_tag_becomes_a_release_with_its_commit(tmp_path):
+def test_a_new_tag_becomes_a_release_with_its_commit(toolchain, tmp_path):
     recipe, upstream = copy_plain(tmp_path), shutil.copytree(PLAIN / "source", tmp_path / "upstream")
     git(upstream, "init", "--quiet")
     source = f'git = "{upstream.as_uri()}", commit = "{commit(upstream)}"'
@@ -58,7 +62,9 @@ def test_a_new_tag_becomes_a_release_with_its_commit(tmp_path):
     tagged = commit(upstream)
     git(upstream, "tag", "--annotate", "--message=Release", "v1.5")
     git(upstream, "tag", "nightly")
-    wheelfarm("ci", "news", recipe, "--write")
+    (news,) = wheelfarm_json("ci", "news", recipe, "--write")["news"]
+    assert news["problems"] == []
+    assert "TODO" not in (recipe / "recipe.toml").read_text()
     new = load_recipe(recipe).release[-1]
     assert (str(new.version), new.source.commit) == ("1.5", tagged)
 
