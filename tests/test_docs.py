@@ -23,6 +23,7 @@ OTHER_PROGRAMS_FLAGS = {
     *("--extra-index-url", "--only-binary"),  # pip
     "--cuda_ext",  # apex's setup.py
     "--whole-bucket",  # benchmarks.index
+    "--no-build",  # benchmarks.new_recipes
 }
 
 for_each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,5 +1,6 @@
 """`new`, `check` and `plan`."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,12 +43,24 @@ def new(
         ),
     ] = None,
     as_json: o.Json = False,
+    only_read: Annotated[
+        bool, o.option("only-read", "Read the build script instead of running it. This needs no toolchain.")
+    ] = False,
 ) -> None:
-    """Start a recipe from a package's source."""
-    from farm.new_recipe import start_recipe
+    """Write a recipe from what a package's build script does in the sandbox."""
+    from farm.new_recipe import write_recipe
 
-    file = start_recipe(origin, folder)
-    result(f"Wrote {file}. Correct what says TODO, then build it.", {"recipe": str(file)}, as_json=as_json)
+    file, todo = write_recipe(origin, folder, run_script=not only_read, on_step=say)
+    if todo:
+        lines = [f"Wrote {file}. Correct what says TODO, then build it:", *(f"  {text}" for text in todo)]
+    else:
+        lines = [f"Wrote {file}. Build it with: wheelfarm build {shlex.quote(_as_folder(file.parent))}"]
+    result("\n".join(lines), {"recipe": str(file), "todo": todo}, as_json=as_json)
+
+
+def _as_folder(folder: Path) -> str:
+    """A bare name would mean the catalogue's recipe, if there is one."""
+    return str(folder) if len(folder.parts) > 1 else f"./{folder}"
 
 
 @commands.command()

@@ -76,7 +76,9 @@ def test_a_commit_that_is_not_there_is_a_clear_error_and_leaves_nothing(recipe, 
 
 
 def test_new_starts_a_valid_recipe_from_a_git_url(upstream, tmp_path):
-    wheelfarm("new", f"git+{upstream['url']}@{upstream['commit']}", "--folder", tmp_path / "started")
+    wheelfarm(
+        "new", f"git+{upstream['url']}@{upstream['commit']}", "--folder", tmp_path / "started", "--only-read"
+    )
     text = (tmp_path / "started/recipe.toml").read_text()
     assert upstream["commit"] in text
     assert 'modules = ["core"]' in text
@@ -91,12 +93,12 @@ def test_new_pins_the_very_ref_that_was_named(upstream, tmp_path, make):
     git(clone, *make, "stable", upstream["commit"])
     git(clone, "branch", "zed/stable")
     git(clone, "tag", "zed/stable")
-    wheelfarm("new", f"{clone.as_uri()}@stable", "--folder", tmp_path / "started")
+    wheelfarm("new", f"{clone.as_uri()}@stable", "--folder", tmp_path / "started", "--only-read")
     assert upstream["commit"] in (tmp_path / "started/recipe.toml").read_text()
 
 
 def test_new_starts_a_valid_recipe_from_a_name_on_the_index(tmp_path):
-    wheelfarm("new", "Flash_Attn==2.8.3", "--folder", tmp_path / "started")
+    wheelfarm("new", "Flash_Attn==2.8.3", "--folder", tmp_path / "started", "--only-read")
     text = (tmp_path / "started/recipe.toml").read_text()
     assert "1e71dd64a9e0280e0447b8a0c2541bad4bf6ac65bdeaa2f90e51a9e57de0370d" in text
     assert 'modules = ["flash_attn_2_cuda"]' in text
