@@ -8,12 +8,9 @@ All sides have the same cores, compilers, torch and files. The wheels are kept i
 import argparse
 import os
 import re
-import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import psutil
 
 from benchmarks.sampling import Timing, build_of, prepare_sample, timed
 from farm.catalog import Build
@@ -52,13 +49,6 @@ SAMPLES = {
 }
 
 
-def touch_memory() -> None:
-    """A virtual machine may have given idle memory back. No side is to pay for fetching it again."""
-    size = min(int(psutil.virtual_memory().available * 0.7), 16 * 1024**3)
-    # In a child, since every compiler would inherit this process's peak as its own.
-    process.run([sys.executable, "-c", f"b'x' * {size}"])
-
-
 def upstream(build: Build, toolchain: BuildEnvironment, sample: Sample, folder: Path) -> tuple[Timing, Path]:
     unpatched = replace(build, release=build.release.model_copy(update={"patches": ()}))
     folder.mkdir()
@@ -85,7 +75,6 @@ def upstream(build: Build, toolchain: BuildEnvironment, sample: Sample, folder: 
     # flash-attn would compile its four architectures at once, and a backward file needs 6 GB for each.
     env["NVCC_THREADS"] = str(min(CORES, 4))
     pip = ["-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"]
-    touch_memory()
     with timed() as timing:
         command: process.Command = [toolchain.environment.python, *pip, "-w", folder, script.parent]
         process.output_of(command, doing="run upstream's build", env=env)
@@ -100,8 +89,6 @@ def ours(
     folder = cache.with_name(f"{cache.name}-{archs}")
     folder.mkdir()
     os.environ["WHEELFARM_OBJECTS"] = str(cache)
-    if not cache.exists():  # with a warm cache only ptxas runs, which needs little memory
-        touch_memory()
     objects = ObjectCache(tools.strace())
     with timed() as timing, work_folder() as work:
         prepare_sample(build, work / "src", files)
