@@ -1,4 +1,4 @@
-"""Planned builds, run one by one on this machine: where their wheels go, and how each ended."""
+"""A planned build that runs on this machine: where its wheel goes, and how it ended."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

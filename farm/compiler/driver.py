@@ -11,7 +11,7 @@ from farm.catalog import Build
 from farm.compiler.backend import run_backend
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.jobs import CompileJobs, CompileStats
-from farm.compiler.kernels import KernelExchange
+from farm.compiler.kernel_exchange import KernelExchange
 from farm.compiler.look_ahead import LookAhead
 from farm.compiler.scheduler import costs, shared_costs
 from farm.compiler.scheduler.schedule import Scheduler

@@ -10,8 +10,8 @@ from farm.catalog import Build, matches
 from farm.compiler.cache.local import ObjectCache
 from farm.compiler.cxx_file import CxxFile, PrecompiledHeaders
 from farm.compiler.invocation import CompilerRunner
+from farm.compiler.kernel_exchange import KernelExchange
 from farm.compiler.kernel_file import KernelFile
-from farm.compiler.kernels import KernelExchange
 from farm.compiler.scheduler import capacity, costs
 from farm.compiler.scheduler.schedule import Cancelled, ScheduledJob, Scheduler
 from farm.compiler.scheduler.slots import Claim

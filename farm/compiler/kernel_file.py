@@ -11,7 +11,7 @@ from farm.binaries.kernel_object import KernelObject, UnusualObject, merge, requ
 from farm.catalog import Release
 from farm.compiler import architectures
 from farm.compiler.invocation import CompileResult
-from farm.compiler.kernels import KernelExchange
+from farm.compiler.kernel_exchange import KernelExchange
 from farm.compiler.steps import FileSteps
 from farm.compiler.wrapper.flags import CompileCommand
 from farm.errors import SourceError
@@ -57,7 +57,7 @@ class KernelFile:
                 self._steps.note(f"{self._whole.name}: its objects cannot be merged, since {reason}")
         self.is_mergeable = len(self._whole.archs) < 2
         whole = whole or self._compile(self._whole, may_compile)
-        self._hand_over(self._whole, whole)
+        self._keep_for_pack(self._whole, whole)
         self._steps.runner.deliver(self._whole, whole.object)
         return whole
 
@@ -77,7 +77,7 @@ class KernelFile:
 
         merged = merge([objects[index] for index in sorted(objects)])
         for index, part in enumerate(self._parts):
-            self._hand_over(part, results[index])
+            self._keep_for_pack(part, results[index])
         self._steps.runner.deliver(self._whole, merged)
         return replace(results[0], object=merged)
 
@@ -96,7 +96,7 @@ class KernelFile:
     def is_from_a_pack(self) -> bool:
         return bool(self._from_packs)
 
-    def _hand_over(self, call: CompileCommand, result: CompileResult) -> None:
+    def _keep_for_pack(self, call: CompileCommand, result: CompileResult) -> None:
         if self._kernels and call not in self._from_packs:
             self._kernels.keep(call, result.object, result.inputs)
 

@@ -13,7 +13,7 @@ _ALL_FILES = "512"
 _OPTIMISED = "-O2 -DNDEBUG -fno-strict-overflow"
 # `-s` strips the libraries.
 _LINK = "g++ -shared -pthread -s"
-_STAND_IN = Path(__file__).with_name("stand_in")
+_SCRIPT_HOOKS = Path(__file__).with_name("script_hooks")
 
 
 def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
@@ -47,12 +47,14 @@ def script_environment(build: Build, workspace: Workspace) -> dict[str, str]:
     if build.release.assume_gpu and build.combination.runtime.kind == "cuda":
         pretences["WHEELFARM_ASSUMED_GPUS"] = _capabilities(build)
     if pretences:  # Python runs only the first sitecustomize.py on its path, so one serves both.
-        pretences["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STAND_IN), variables.get("PYTHONPATH")]))
+        pretences["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(_SCRIPT_HOOKS), variables.get("PYTHONPATH")])
+        )
     return variables | pretences
 
 
 def _for_a_stand_in(build: Build, workspace: Workspace) -> dict[str, str]:
-    """If torch or nvcc stands in for another, these make the two agree. See stand_in/sitecustomize.py."""
+    """If torch or nvcc stands in for another, these make the two agree. See script_hooks/sitecustomize.py."""
     environment = workspace.build_environment
     of_torch, of_nvcc = environment.environment.facts.machine.runtime, environment.compilers.runtime
     if not build.release.links_torch or of_nvcc.kind != "cuda" or of_torch in (None, of_nvcc):

@@ -1,1 +1,1 @@
-"""A tag is a claim. The gate makes a wheel state it, and proves it."""
+"""Tags a wheel, checks that its contents match the tag, and publishes it."""

@@ -19,6 +19,7 @@ class Toolchain(ABC):
     """The compilers, Python and torch of one build.
 
     The pipeline calls `check`, `prepare`, `compile` and `verify_environment`, in that order.
+    What only runs the build script, such as a shard, takes `build_environment` and `sandbox` instead.
 
     A new kind is one module in this package, with a subclass that `choice.KINDS` lists.
     It must define `serves` and `_provide`. The other methods suit any compiler that runs on this machine.

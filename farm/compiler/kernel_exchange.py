@@ -1,4 +1,4 @@
-"""How a build takes torch-free objects from kernel packs, and hands over its own for a new pack."""
+"""How a build takes torch-free objects from kernel packs, and keeps its own for a new pack."""
 
 from typing import Protocol
 
