@@ -5,7 +5,6 @@
 Both get the same bf16 tensors and take turns. A time is the median of the turns, from CUDA events.
 """
 
-import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ import torch
 from flash_attn import flash_attn_func
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from benchmarks.gpu_timing import median_milliseconds
 from benchmarks.sampling import build_of
 
 BATCH, LENGTH, HEADS = 4, 4096, 16
@@ -29,19 +29,8 @@ def pytorchs(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) ->
         return torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=causal).transpose(1, 2)
 
 
-def milliseconds(call: Call) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    for _ in range(CALLS):
-        call()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / CALLS
-
-
 def side_by_side(ours: Call, theirs: Call) -> str:
-    _, *turns = ((milliseconds(ours), milliseconds(theirs)) for _ in range(1 + TURNS))
-    our_time, their_time = map(statistics.median, zip(*turns, strict=True))
+    our_time, their_time = median_milliseconds(ours, theirs, turns=TURNS, calls=CALLS)
     return f"{our_time:6.2f} ms against {their_time:6.2f}, {their_time / our_time:.2f}x as fast"
 
 

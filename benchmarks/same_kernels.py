@@ -8,7 +8,6 @@ It needs only torch, and calls the compiled module itself, so a wheel of `benchm
 
 import importlib.util
 import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -17,6 +16,8 @@ from types import ModuleType
 from zipfile import ZipFile
 
 import torch
+
+from benchmarks.gpu_timing import median_milliseconds
 
 TURNS, CALLS = 25, 20
 
@@ -111,16 +112,6 @@ def cases_of(wheel: str, folder: Path) -> dict[str, Call]:
     return dict(CASES[name](module))
 
 
-def milliseconds(call: Call) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    for _ in range(CALLS):
-        call()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / CALLS
-
-
 def main(ordinary_wheel: str, other_wheel: str) -> None:
     print(f"torch {torch.__version__}, {torch.cuda.get_device_name()}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -130,8 +121,7 @@ def main(ordinary_wheel: str, other_wheel: str) -> None:
         )
     for name in ordinary:
         is_equal = all(map(torch.equal, ordinary[name](), other[name]()))
-        _, *turns = ((milliseconds(ordinary[name]), milliseconds(other[name])) for _ in range(1 + TURNS))
-        ordinary_time, other_time = map(statistics.median, zip(*turns, strict=True))
+        ordinary_time, other_time = median_milliseconds(ordinary[name], other[name], turns=TURNS, calls=CALLS)
         times = f"{other_time:.3f} ms against {ordinary_time:.3f}, {other_time / ordinary_time - 1:+.1%}"
         print(f"{name:26}{'the same bits' if is_equal else 'OTHER RESULTS':15}{times}")
 
