@@ -22,6 +22,14 @@ _OPTIONS = (
     "--verbose=none",
 )
 _CALL = re.compile(r"(?P<pid>\d+) +(?P<call>\w+)\((?P<arguments>.*)\) += (?:-1 (?P<error>E\w+)|\d|\?)")
+# A thread can be killed as it enters a call, when its program ends. The call never runs. strace names it
+# "???", and may write the next call on the same line.
+_CALL_THAT_NEVER_RAN = re.compile(
+    r"""\d+\ +
+    (?: \?{3}\( | <\.{3}\ \?{3}\ resumed> )
+    (?: \ <unfinished\ \.{3}> | \)\ +=\ \? )?""",
+    re.VERBOSE,
+)
 _PATH = re.compile(r'(?:(?P<folder>\w+), )?"(?P<hex>[\\x0-9a-f]*)"')
 _NOT_THERE = {"ENOENT", "ENOTDIR", "ELOOP", "ENAMETOOLONG"}
 _CHANGES_FOLDER = {"chdir", "fchdir", "chroot"}
@@ -42,7 +50,10 @@ def paths_looked_at(log: Iterable[str], compiler: str) -> dict[str, bool]:
     found: dict[str, bool] = {}
     # The sandbox is traced too, as it sets itself up. Its processes are those that come before the compiler.
     sandbox_pids, has_started = set[str](), False
-    for line in log:
+    for written in log:
+        line = _CALL_THAT_NEVER_RAN.sub("", written)
+        if not line.strip():
+            continue
         if not (call := _CALL.match(line)):
             raise Uncacheable(f"the trace has a line that cannot be read: {line[:100].strip()}")
         argument = _PATH.match(call["arguments"])
