@@ -11,6 +11,7 @@ import uvicorn
 from farm.catalog import Recipe, catalogue
 from farm.errors import FarmError
 from farm.store import Store
+from farm.system.interrupts import wait_for_ctrl_c
 from index_server.app import ServerSettings, create_app
 from index_server.protocol import BoundedHttpProtocol
 from index_server.watcher import Watcher
@@ -32,7 +33,7 @@ def serve(
     with suppress(KeyboardInterrupt), running(store, host, port, settings=settings, recipes=recipes) as url:
         if ready:
             ready(url)
-        threading.Event().wait()
+        wait_for_ctrl_c()
 
 
 @contextmanager

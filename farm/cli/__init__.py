@@ -3,7 +3,6 @@
 Commands import what they need when they run, so that `--help` and `plan` answer at once.
 """
 
-import signal
 import sys
 from typing import Annotated
 
@@ -13,6 +12,7 @@ import farm
 from farm.cli import building, cache, ci, client, cluster, index, options, planning, stacks, store, wheels
 from farm.cli.output import fail
 from farm.errors import FarmError
+from farm.system.interrupts import treat_stop_signals_as_ctrl_c
 from farm.system.startup import collect_garbage_less_often
 
 app = typer.Typer(
@@ -47,10 +47,7 @@ def _global_options(
 
 def main() -> None:
     collect_garbage_less_often()
-    # These end a build as Ctrl-C does: compilers are stopped and scratch folders removed.
-    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop_signal) is signal.SIG_DFL:  # under nohup, SIGHUP is to stay ignored
-            signal.signal(stop_signal, signal.default_int_handler)
+    treat_stop_signals_as_ctrl_c()
     try:
         app(prog_name="wheelfarm")
     except (FarmError, OSError) as error:

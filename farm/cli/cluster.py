@@ -260,11 +260,11 @@ def farm(
     It starts Temporal for the queue, MinIO for the store, workers and the index.
     """
     import shlex
-    import threading
     from contextlib import suppress
 
     from farm.cluster.local import local_farm
     from farm.system.folders import default_store
+    from farm.system.interrupts import wait_for_ctrl_c
     from index_server import require_free_port
 
     require_free_port("127.0.0.1", port)
@@ -284,4 +284,4 @@ def farm(
         ]
         data = {"url": url, "env": str(running.env_file), "variables": running.variables}
         result("\n".join(lines), data, as_json=as_json)
-        threading.Event().wait()
+        wait_for_ctrl_c()

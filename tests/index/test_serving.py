@@ -1,6 +1,7 @@
 """The index as an operator meets it: new wheels, S3, outages, a token, a proxy, the command."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -221,3 +222,16 @@ def test_the_command_prints_its_address_and_ends_cleanly(sample, ending):
         finally:
             child.send_signal(ending)
     assert child.returncode == 0
+
+
+def test_a_signal_that_reaches_another_thread_ends_the_command_too(sample):
+    command = [sys.executable, "-m", "farm", "serve", "--port", "0", "--json"]
+    with subprocess.Popen(command, env={"WHEELFARM_STORE": sample.location}, stdout=subprocess.PIPE) as child:
+        try:
+            assert httpx.get(json.loads(child.stdout.readline())["url"] + PAGE).status_code == 200
+            # Linux gives a signal that is sent to a thread's id to that thread.
+            threads = sorted(int(task.name) for task in Path(f"/proc/{child.pid}/task").iterdir())
+            os.kill(next(thread for thread in threads if thread != child.pid), signal.SIGTERM)
+            assert child.wait(30) == 0
+        finally:
+            child.kill()

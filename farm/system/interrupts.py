@@ -1,0 +1,19 @@
+"""Ending wheelfarm with Ctrl-C or a signal."""
+
+import signal
+import time
+from typing import NoReturn
+
+
+def treat_stop_signals_as_ctrl_c() -> None:
+    """So that these signals too stop a build's compilers, and remove its scratch folders."""
+    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop_signal) is signal.SIG_DFL:  # under nohup, SIGHUP is to stay ignored
+            signal.signal(stop_signal, signal.default_int_handler)
+
+
+def wait_for_ctrl_c() -> NoReturn:
+    """Raises KeyboardInterrupt in the end."""
+    # The kernel may give a signal to any thread, but Python acts on it only when the main thread wakes.
+    while True:
+        time.sleep(0.2)
