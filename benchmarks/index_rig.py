@@ -57,7 +57,11 @@ def fill(folder: Path, wheels: list[Path], more_projects: int = 0) -> Store:
     for number, record in enumerate(_with_likenesses(real, more_projects), 1):
         _write(folder / layout.record(record.filename), record.model_dump_json().encode())
         event = Event(kind="publish", time=record.published, filename=record.filename)
-        _write(folder / layout.event(number), event.encode())
+        if number < total:
+            _write(folder / layout.event(number), event.encode())
+        else:
+            # A real write notes which events it has checked. Without that note, the next one reads them all.
+            store.journal.append(event)
         if number <= ledger.position:
             ledger.add(Entry.of(record))
     ledger.show()
@@ -107,9 +111,14 @@ def upload(store: Store, location: str, *, whole: bool) -> Store:
     tail = (store.journal.read(number) for number in range(last - SNAPSHOT_EVERY + 1, last + 1))
     records = [layout.record(event.filename) for event in tail if event and event.filename]
     keys = store.objects.keys("") if whole else [layout.SNAPSHOT, *records, *store.objects.keys("events/")]
+    # As in `fill`, the last event is really written. A copied note would not fit the bucket's objects.
+    keys = [key for key in keys if key not in (layout.event(last), layout.LAST_EVENT)]
     target.make()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda key: target.objects.replace(key, store.objects.get(key) or b""), keys))
+    last_event = store.journal.read(last)
+    assert last_event
+    target.journal.append(last_event)
     return target
 
 
