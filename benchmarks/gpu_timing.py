@@ -19,7 +19,10 @@ def _milliseconds(call: Callable[[], object], calls: int) -> float:
 def median_milliseconds(
     first: Callable[[], object], second: Callable[[], object], *, turns: int, calls: int
 ) -> tuple[float, float]:
-    """The two take turns, so that a change of the GPU's clock affects both. One more turn warms them up."""
-    _, *times = ((_milliseconds(first, calls), _milliseconds(second, calls)) for _ in range(1 + turns))
-    first_time, second_time = map(statistics.median, zip(*times, strict=True))
-    return first_time, second_time
+    """The two take turns, so that a change of the GPU's clock affects both."""
+    first_times, second_times = [], []
+    for _ in range(1 + turns):
+        first_times.append(_milliseconds(first, calls))
+        second_times.append(_milliseconds(second, calls))
+    # The first turn only warms the GPU up.
+    return statistics.median(first_times[1:]), statistics.median(second_times[1:])

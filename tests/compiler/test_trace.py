@@ -4,11 +4,12 @@ import pytest
 
 from farm.compiler.cache.trace import Uncacheable, paths_looked_at
 
+# strace writes paths in hex. The compiler is /c, and it looks for /a.
 START = '10  execve("\\x2f\\x63", 0x7ffc, 0x7ffd) = 0\n'
 LOOK = '10  access("\\x2f\\x61", F_OK)          = -1 ENOENT (No such file or directory)\n'
 
 
-# strace writes each of these for a program that ends while its threads make calls, as AMD's linker does.
+# strace writes each of these for a program that ends while its threads make calls, as happens under hipcc.
 @pytest.mark.parametrize(
     "killed",
     [

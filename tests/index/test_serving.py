@@ -19,6 +19,7 @@ from farm.errors import BadInput, FarmError
 from farm.store import open_store
 from index_server import page_cache, running, serve, simple, watcher
 from index_server.app import ServerSettings
+from tests import support
 from tests.index.sample import JSON, SM80, SM90, eventually, file_url, filename, page_url
 from tests.store.servers import nginx
 from tests.store.wheels import make_wheel
@@ -225,13 +226,12 @@ def test_the_command_prints_its_address_and_ends_cleanly(sample, ending):
 
 
 def test_a_signal_that_reaches_another_thread_ends_the_command_too(sample):
-    command = [sys.executable, "-m", "farm", "serve", "--port", "0", "--json"]
-    with subprocess.Popen(command, env={"WHEELFARM_STORE": sample.location}, stdout=subprocess.PIPE) as child:
-        try:
-            assert httpx.get(json.loads(child.stdout.readline())["url"] + PAGE).status_code == 200
-            # Linux gives a signal that is sent to a thread's id to that thread.
-            threads = sorted(int(task.name) for task in Path(f"/proc/{child.pid}/task").iterdir())
-            os.kill(next(thread for thread in threads if thread != child.pid), signal.SIGTERM)
-            assert child.wait(30) == 0
-        finally:
-            child.kill()
+    command = [*support.WHEELFARM, "serve", "--port", "0", "--json"]
+    with support.running(command, env={"WHEELFARM_STORE": sample.location}, stdout=subprocess.PIPE) as child:
+        url = json.loads(child.stdout.readline())["url"] + PAGE
+        assert httpx.get(url).status_code == 200
+        threads = {int(task.name) for task in Path(f"/proc/{child.pid}/task").iterdir()}
+        other_thread = min(threads - {child.pid})
+        # Linux gives a signal that is sent to a thread's id to that thread.
+        os.kill(other_thread, signal.SIGTERM)
+        assert child.wait(30) == 0

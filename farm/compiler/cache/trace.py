@@ -24,12 +24,9 @@ _OPTIONS = (
 _CALL = re.compile(r"(?P<pid>\d+) +(?P<call>\w+)\((?P<arguments>.*)\) += (?:-1 (?P<error>E\w+)|\d|\?)")
 # A thread can be killed as it enters a call, when its program ends. The call never runs. strace names it
 # "???", and may write the next call on the same line.
-_CALL_THAT_NEVER_RAN = re.compile(
-    r"""\d+\ +
-    (?: \?{3}\( | <\.{3}\ \?{3}\ resumed> )
-    (?: \ <unfinished\ \.{3}> | \)\ +=\ \? )?""",
-    re.VERBOSE,
-)
+_KILLED_CALL_START = r"\?\?\?\(|<\.\.\. \?\?\? resumed>"  # "???(" or "<... ??? resumed>"
+_KILLED_CALL_END = r" <unfinished \.\.\.>|\) += \?"  # " <unfinished ...>" or ") = ?"
+_LEADING_KILLED_CALLS = re.compile(rf"^(?:\d+ +(?:{_KILLED_CALL_START})(?:{_KILLED_CALL_END})?)+")
 _PATH = re.compile(r'(?:(?P<folder>\w+), )?"(?P<hex>[\\x0-9a-f]*)"')
 _NOT_THERE = {"ENOENT", "ENOTDIR", "ELOOP", "ENAMETOOLONG"}
 _CHANGES_FOLDER = {"chdir", "fchdir", "chroot"}
@@ -51,7 +48,7 @@ def paths_looked_at(log: Iterable[str], compiler: str) -> dict[str, bool]:
     # The sandbox is traced too, as it sets itself up. Its processes are those that come before the compiler.
     sandbox_pids, has_started = set[str](), False
     for written in log:
-        line = _CALL_THAT_NEVER_RAN.sub("", written)
+        line = _LEADING_KILLED_CALLS.sub("", written)
         if not line.strip():
             continue
         if not (call := _CALL.match(line)):
