@@ -76,6 +76,19 @@ def test_builds_share_the_slots_and_a_free_one_goes_to_the_build_with_fewest():
         assert second.admit([], claims(0)) == [0]
 
 
+def test_a_build_that_is_kept_to_some_cores_gets_its_turn_beside_one_that_has_them_all(monkeypatch):
+    def slots_on(*cpus):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(cpus))
+        return closing(Slots(len(cpus)))
+
+    with slots_on(0, 1) as wide, slots_on(0) as narrow:
+        assert wide.admit([], claims(0, 0, 0)) == [0, 1]
+        assert narrow.admit([], claims(0)) == []
+        assert wide.admit(claims(0), claims(0)) == []
+        assert narrow.admit([], claims(0, 0)) == [0]
+        assert wide.admit([], claims(0, 0)) == [0]
+
+
 def test_the_slots_of_a_killed_build_are_free():
     cores = len(os.sched_getaffinity(0))
     hold = (

@@ -105,8 +105,12 @@ class Slots:
             machine_limit = max(self._jobs, len(self._own.cpus))
         else:
             machine_limit = max(len(self._own.cpus) - self._busy_cores(others), 1)
-        running_on_machine = running + sum(len(other.claims) for other in competitors)
+        running_on_machine = running + sum(map(self._jobs_on_own_cores, competitors))
         return running < self.limit and running_on_machine < machine_limit
+
+    def _jobs_on_own_cores(self, other: _Entry) -> int:
+        """The kernel moves the rest of that build's jobs to the cores that only it may use."""
+        return max(len(other.claims) - len(other.cpus - self._own.cpus), 0)
 
     def _busy_cores(self, others: list[_Entry]) -> int:
         if time.monotonic() - self._load_read > _LOAD_INTERVAL_SECONDS:
