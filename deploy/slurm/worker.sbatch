@@ -14,6 +14,6 @@ set -eu
 : "${WHEELFARM_TEMPORAL:?Export it before you submit the job.}"
 
 # On the node's own disk, since a toolchain has tens of thousands of files.
-export XDG_CACHE_HOME="${TMPDIR:-/tmp}/wheelfarm-$USER"
+export XDG_CACHE_HOME="${TMPDIR:-/tmp}/wheelfarm-$SLURM_JOB_USER"
 export WHEELFARM_SANDBOX=required
 exec wheelfarm worker --name "slurm-$SLURM_JOB_ID" "$@"

@@ -33,6 +33,7 @@ _REMEDIES = (
         r"mount proc",
         "Parts of /proc are masked, so the kernel mounts no new one. Give Docker or Podman "
         "`--security-opt systempaths=unconfined`, or a pod `procMount: Unmasked` with `hostUsers: false`. "
+        "For Podman under Compose, the option is `unmask=ALL`. "
         "Under systemd, leave out ProtectKernelTunables, ProtectKernelLogs and ProtectHostname.",
     ),
     (

@@ -63,10 +63,13 @@ def test_systemd_accepts_the_units_and_not_a_mistyped_one(tmp_path):
 
 
 @pytest.mark.slow
-def test_compose_accepts_its_file_and_not_a_mistyped_one(tmp_path):
+@pytest.mark.parametrize(
+    "overrides", [[], ["--file", DEPLOY / "compose.podman.yaml"]], ids=["Docker", "Podman"]
+)
+def test_compose_accepts_its_files_and_not_a_mistyped_one(tmp_path, overrides):
     file = Path(shutil.copy(DEPLOY / "compose.yaml", tmp_path))
     (compose,) = conda.prefix(["docker-compose"]).glob("bin/docker-compose")
-    check = [compose, "--file", file, "config", "--quiet"]
+    check = [compose, "--file", file, *overrides, "config", "--quiet"]
     assert status_and_output(*check, env={"HOME": str(tmp_path)}) == (0, "")
     edit(file, "security_opt:", "security_opts:")
     assert "security_opts" in status_and_output(*check, env={"HOME": str(tmp_path)})[1]
@@ -80,6 +83,15 @@ def test_the_slurm_script_is_sound_and_stops_without_its_variables():
     status, output = status_and_output("sh", script, env={"PATH": os.defpath})
     assert status != 0
     assert "WHEELFARM_STORE" in output
+
+
+def test_the_slurm_script_needs_no_variables_but_slurms_and_its_own_two(tmp_path):
+    """A job that a timer or a container submits may have no USER."""
+    (tmp_path / "wheelfarm").symlink_to(shutil.which("echo"))
+    variables = {"WHEELFARM_STORE": "store", "WHEELFARM_TEMPORAL": "temporal", "PATH": str(tmp_path)}
+    variables |= {"SLURM_JOB_ID": "7", "SLURM_JOB_USER": "someone"}
+    started = status_and_output("/bin/sh", DEPLOY / "slurm/worker.sbatch", "--no-compile", env=variables)
+    assert started == (0, "worker --name slurm-7 --no-compile\n")
 
 
 @pytest.mark.slow
