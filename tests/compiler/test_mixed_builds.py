@@ -49,6 +49,22 @@ def test_what_links_to_torch_shares_its_cxx_runtime_and_the_rest_may_have_its_ow
         assert shares_the_runtime(torch_libraries / "libc10.so")
 
 
+def test_a_library_is_stripped_unless_its_script_keeps_the_relocations(toolchain):
+    """TransformerEngine 2.21 keeps them for BOLT, which optimises a library after the link."""
+
+    def is_stripped(*flags):
+        link = [*b.env["LDCXXSHARED"].split(), "throws.cpp.o", *flags, "-o", "a.so"]
+        subprocess.run(link, cwd=b.source, env=b.env, check=True)
+        return b".symtab" not in (b.source / "a.so").read_bytes()
+
+    with bench(toolchain) as b:
+        (b.source / "throws.cpp").write_text(THROWS)
+        b.compile("g++", "throws.cpp", "-fPIC")
+        assert is_stripped("-Wl,-z,now")
+        assert not is_stripped("-Wl,--emit-relocs,-z,now")
+        assert not is_stripped("-Xlinker", "--emit-relocs")
+
+
 def test_a_dangling_link_of_the_toolkit_does_not_hide_a_packages_library(toolchain, tmp_path):
     """Debian's CUDA 11.8 has the link of cuBLAS's development package, and not the library."""
     toolkit, packages = tmp_path / "toolkit", tmp_path / "packages"
