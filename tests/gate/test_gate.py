@@ -157,6 +157,18 @@ def test_a_wheel_that_does_not_pin_its_torch_and_bundles_cuda_is_refused(toolcha
     assert "libcudart.so.13" in found["bundled"]
 
 
+def test_a_library_whose_name_only_begins_like_one_of_torchs_may_be_bundled(tree, failures):
+    for name in (
+        "libnccl_ep.so",
+        "libtorchaudio.so",
+        "libnccl.so.2",
+        "libtorch-1a2b3c4d.so",
+        "libtorch_cpu.so",
+    ):
+        shutil.copy(library(tree), tree / name)
+    assert "It bundles libnccl.so.2, libtorch-1a2b3c4d.so, libtorch_cpu.so, which" in failures()["bundled"]
+
+
 def test_a_file_that_record_does_not_cover_is_refused(tiny_wheel, tmp_path):
     with zipfile.ZipFile(shutil.copy(tiny_wheel, tmp_path), "a") as wheel:
         wheel.writestr("added.py", "")
