@@ -102,6 +102,8 @@ class Companion(Table):
     glibc: fields.GlibcVersion | None = None
     """The one in its own tag, where that may be newer than torch's."""
     patches: Many[fields.InnerPath] = ()
+    optional_binaries: Many[fields.InnerPath] = ()
+    """Those that upstream loads only on the GPUs that they serve, so they need not cover the tag."""
 
 
 class Release(Table):

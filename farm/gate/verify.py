@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from farm.catalog import Recipe, Release
+from farm.catalog import Recipe, Release, matches
 from farm.catalog.needs import needed_files
 from farm.combos import Arch, WheelName
 from farm.combos.arch import exact_archs
@@ -66,7 +66,8 @@ def verify(
 
         results, targets = _inspect(unpacked, cuobjdump, environment)
         for companion in companions:
-            check = partial(_inspect_companion, companion, cuobjdump, targets)
+            optional = _optional_binaries(unpacked, companion.name.name)
+            check = partial(_inspect_companion, companion, optional, cuobjdump, targets)
             results.append(run_check(companion.name.name, check))
 
         ran_on = None
@@ -113,6 +114,13 @@ def _companion_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
     return files
 
 
+def _optional_binaries(unpacked: UnpackedWheel, companion_name: str) -> tuple[str, ...]:
+    """The recipe's patterns for one of the wheel's companions."""
+    release, combination = unpacked.release, unpacked.combination
+    companions = release.companions_for(combination) if release and combination else []
+    return next(each.optional_binaries for each in companions if each.pypi == companion_name)
+
+
 def _needed_files(unpacked: UnpackedWheel, folder: Path) -> list[Path]:
     return needed_files(unpacked.name, unpacked.release, folder) if unpacked.release else []
 
@@ -143,12 +151,15 @@ def _inspect(
     return results, targets
 
 
-def _inspect_companion(companion: UnpackedWheel, cuobjdump: Callable[[], Path], targets: set[str]) -> str:
+def _inspect_companion(
+    companion: UnpackedWheel, optional: tuple[str, ...], cuobjdump: Callable[[], Path], targets: set[str]
+) -> str:
     """A wheel runs only where its companions do, so their code such as `sm100a` is added to its `targets`."""
     for check in (inspection.identity, inspection.record, inspection.licence, inspection.bundled):
         check(companion)
     inspection.require_processor(companion)
     found = inspection.device_code(companion, cuobjdump)
+    found = {path: code for path, code in found.items() if not matches(path, optional)}
     exact = exact_archs(inspection.all_targets(found))
     targets.update(f"{arch}a" for arch in exact if arch in companion.name.tag.archs)
     return inspection.coverage(companion, found)

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from zipfile import ZipFile
 
 import pytest
 
@@ -11,7 +12,7 @@ from farm.fetch import download
 from farm.gate.companions import retag_companions
 from farm.gate.finish import pack
 from farm.store import open_store
-from tests.support import build, copy_tiny, edit, served, wheelfarm
+from tests.support import build, copy_tiny, edit, renamed_plain, served, wheelfarm
 
 CHECK = 'from importlib.metadata import version\nassert version("tiny") == version("tiny-front")\nLIMIT = 1\n'
 METADATA = (
@@ -53,6 +54,27 @@ assertion = [{{ code = "import tiny_front; assert tiny_front.LIMIT == 2", reason
     assert 'tiny==1.0+cu130sm90.torch2.11 ; extra == "torch"' in front.requires_dist
     alone = shutil.copy(wheel, tmp_path)
     assert front.filename in wheelfarm("verify", alone, "--recipe", recipe, status=2).stderr
+
+
+def test_each_binary_of_a_companion_covers_the_tag_unless_it_is_optional(plain_wheel, tmp_path):
+    with ZipFile(plain_wheel) as for_sm90:
+        (binary,) = [name for name in for_sm90.namelist() if name.endswith(".so")]
+        (tmp_path / "tiny-front/tree/front").mkdir(parents=True)
+        (tmp_path / "tiny-front/tree/front/libhopper.so").write_bytes(for_sm90.read(binary))
+    theirs = upstreams_wheel(tmp_path / "tiny-front", "py3-none-manylinux_2_28_x86_64")
+    sha256, recipe = hashlib.sha256(theirs.read_bytes()).hexdigest(), renamed_plain(tmp_path)
+    theirs.with_name("index.html").write_text(f'<a href="{theirs.name}#sha256={sha256}">{theirs.name}</a>')
+    with served(tmp_path) as url:
+        companion = f'companion = [{{ pypi = "tiny-front", sha256 = "{sha256}" }}]'
+        edit(recipe / "recipe.toml", "modules =", f"{companion}\nmodules =")
+        command = ["build", recipe, "--store", tmp_path / "store", "--arch=sm80"]
+        refused = wheelfarm(*command, env={"PIP_INDEX_URL": url}, status=1)
+    assert "front/libhopper.so holds no code for sm80" in refused.stderr
+
+    edit(recipe / "recipe.toml", '"tiny-front",', '"tiny-front", optional_binaries = "*/libhopper.so",')
+    wheelfarm(*command)
+    (front,) = open_store(str(tmp_path / "store")).records("tiny-front")
+    assert "+cu130sm80" in front.filename
 
 
 def test_a_companion_is_not_tagged_for_an_older_glibc_than_its_own(tmp_path, monkeypatch):
