@@ -74,11 +74,6 @@ def rocm() -> Path:
     return made_once(_folder_for("rocm"), install)
 
 
-def faketime() -> Path:
-    """The library that shows a program another date."""
-    return _from_debian("libfaketime") / "root/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1"
-
-
 def systemd_analyze() -> Path:
     folder = _from_debian("systemd")
     root, launcher = folder / "root", folder / "bin" / "systemd-analyze"

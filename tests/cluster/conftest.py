@@ -35,7 +35,9 @@ class Rig:
         own = {kind: str(self.folder / name / kind) for kind in ("WHEELFARM_OBJECTS", "WHEELFARM_SLOTS")}
         own["WHEELFARM_SANDBOX_PATHS"] = str(self.folder)
         # The toolchains are the user's own, which a test must not prune.
-        options = ["--jobs=1", "--gpus=none", "--least-disk=0.001", "--prune-after=never", *options]
+        # It is a variable, since a worker of the first release would refuse the option.
+        own["WHEELFARM_PRUNE_AFTER"] = "never"
+        options = ["--jobs=1", "--gpus=none", "--least-disk=0.001", *options]
         self.workers.append(self.farm.add_worker(name, options, own | (env or {}), under))
         return self.workers[-1]
 

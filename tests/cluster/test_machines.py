@@ -6,9 +6,11 @@ The workers share this machine's toolchains, since their network leads to no pac
 import os
 import shutil
 import signal
+import subprocess
 import time
 from contextlib import ExitStack
 from datetime import datetime
+from pathlib import Path
 
 import httpx
 import pytest
@@ -18,7 +20,6 @@ from farm.cluster.local import LocalFarm
 from farm.store import audit, board, open_store
 from tests.cluster.conftest import Blocker, Rig
 from tests.cluster.network import Network, delaying_relay
-from tests.programs import faketime
 from tests.support import WHEELFARM, copy_plain, edit, eventually, running, wheelfarm, wheelfarm_json
 
 pytestmark = pytest.mark.skipif(
@@ -26,21 +27,25 @@ pytestmark = pytest.mark.skipif(
 )
 
 # S3 takes no request from a clock that is more than 15 minutes off.
-CLOCKS = {"ahead": "+10m", "behind": "-10m"}
+CLOCKS = {"ahead": 600, "behind": -600}
 WORKERS = (*CLOCKS, "distant")
 DELAY_SECONDS = 0.05
 SHORT_TIMEOUT = "--heartbeat-timeout=10"
 
 
-def with_clock(offset):
-    """The variables that move the date for one program, but not its timers."""
-    return {"LD_PRELOAD": str(faketime()), "FAKETIME": offset, "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+@pytest.fixture
+def with_clock(toolchain, tmp_path):
+    """Gives the variables that move one program's date by that many seconds."""
+    source, library = Path(__file__).with_name("wrong_clock.c"), tmp_path / "wrong_clock.so"
+    subprocess.run([toolchain.compilers.cc, "-shared", "-fPIC", source, "-o", library], check=True)
+    return lambda seconds: {"LD_PRELOAD": str(library), "CLOCK_OFFSET_SECONDS": str(seconds)}
 
 
 class Machines:
     """Temporal, MinIO and the index. The test's own thread is on the operator's host."""
 
-    def __init__(self, folder, stack, patch):
+    def __init__(self, folder, stack, patch, with_clock):
+        self._with_clock = with_clock
         self.network = Network(stack)
         self.hosts = {
             name: self.network.add_host(name) for name in ("temporal", "minio", "index", "operator", *WORKERS)
@@ -81,7 +86,7 @@ class Machines:
         for name in names:
             host = self.hosts[name]
             if name in CLOCKS:
-                env = with_clock(CLOCKS[name])
+                env = self._with_clock(CLOCKS[name])
             else:
                 relays = [delaying_relay(host, each, DELAY_SECONDS) for each in (self._temporal, self._minio)]
                 env = self._addresses(*map(self._stack.enter_context, relays))
@@ -122,11 +127,10 @@ class Machines:
 
 
 @pytest.fixture
-def machines(toolchain, plain_wheel, tmp_path):
+def machines(plain_wheel, with_clock, tmp_path):
     """`plain_wheel` has fetched all that a worker needs."""
-    faketime()  # No host can download it.
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        yield (machines := Machines(tmp_path, stack, patch))
+        yield (machines := Machines(tmp_path, stack, patch, with_clock))
         for worker in machines.workers.values():
             worker.stop(signal.SIGKILL)
             print(worker.log.read_text())
@@ -196,7 +200,7 @@ def test_each_host_is_cut_off_in_turn_while_two_wheels_share_their_kernels(machi
 
 
 @pytest.mark.long
-def test_a_worker_whose_clock_is_too_wrong_for_the_store_is_told_so(machines):
+def test_a_worker_whose_clock_is_too_wrong_for_the_store_is_told_so(machines, with_clock):
     machines.store.make()
-    refused = wheelfarm("worker", "--gpus=none", env=with_clock("+1h"), status=1)
+    refused = wheelfarm("worker", "--gpus=none", env=with_clock(3600), status=1)
     assert "Set this machine's clock" in refused.stderr
