@@ -22,6 +22,7 @@ from farm.system.sandbox import Sandbox
 from farm.toolchain.build_environment import BuildEnvironment
 from farm.toolchain.environments import BUILD_TOOLS
 from farm.toolchain.kinds.choice import toolchain_for
+from farm.toolchain.provision import DRIVER_LIBRARY
 from farm.toolchain.sdists import declared_build_requirements, not_provided
 from farm.toolchain.uv_errors import Unsatisfiable
 
@@ -174,8 +175,6 @@ class _Learner:
         for library in re.findall(r"(?:cannot find -l|CUDA::)(\w+)", output):
             if package := projects.providing_library(library):
                 self.draft = self.draft.adding("toolchain_packages", package, "It links to CUDA's libraries.")
-                if package == "cuda-driver-dev":
-                    self.draft = self.draft.adding("system_libraries", "libcuda.so.1")
         if import_trial.NEEDS_A_GPU.search(output) and self.draft == before:
             self._assume_gpu()
         env = self.draft.release.get("env", {})
@@ -194,6 +193,8 @@ class _Learner:
         if not self._upstream.version:
             self.draft = reading.named_by(self.draft, metadata)
         self.draft = _with_costs(self.draft, run.files)
+        if any(DRIVER_LIBRARY in binary.needed for binary in wheel.binaries):
+            self.draft = self.draft.adding("system_libraries", DRIVER_LIBRARY, "It links to the driver.")
 
         self._on_step("installing what the wheel requires")
         upstream = metadata.get("requires_dist", [])

@@ -15,7 +15,7 @@ from farm.system import processors
 from farm.toolchain import downloaded, host, managed
 from farm.toolchain.environments import PythonEnvironment
 
-_DRIVER = "libcuda.so.1"
+DRIVER_LIBRARY = "libcuda.so.1"
 
 
 def packages_for(release: Release, combination: Combination) -> Path | None:
@@ -61,7 +61,7 @@ class VerifyEnvironment:
 
 
 def needs_driver(release: Release) -> bool:
-    return any(fnmatch(_DRIVER, pattern) for pattern in release.system_libraries)
+    return any(fnmatch(DRIVER_LIBRARY, pattern) for pattern in release.system_libraries)
 
 
 def with_system_libraries(
@@ -72,9 +72,9 @@ def with_system_libraries(
     # A builder mostly has no GPU, and so no driver. CUDA's stub has the same symbols.
     if needs_driver(release) and (environment.emulator or not ctypes.util.find_library("cuda")):
         folder.mkdir()
-        shutil.copy(tools.driver_stub(processors.named(combination.platform)), folder / _DRIVER)
+        shutil.copy(tools.driver_stub(processors.named(combination.platform)), folder / DRIVER_LIBRARY)
         added.append(str(folder))
-    needs_others = any(not fnmatch(_DRIVER, pattern) for pattern in release.system_libraries)
+    needs_others = any(not fnmatch(DRIVER_LIBRARY, pattern) for pattern in release.system_libraries)
     if needs_others and (packages := packages_for(release, combination)):
         added.append(str(packages / "lib"))
     if not added:
