@@ -19,11 +19,12 @@ CODE_BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 WHEELFARM = typer.main.get_command(app)
 # The docs name these flags of other programs on their own, with no command before them.
 OTHER_PROGRAMS_FLAGS = {
-    *("--offload-arch", "--threads", "--keep", "--compress-mode"),  # compilers
+    *("--offload-arch", "--threads", "--keep", "--compress-mode", "--emit-relocs"),  # compilers
     *("--extra-index-url", "--only-binary", "--hash"),  # pip
     *("--prefix", "--full"),  # the light client's install.py
     "--cuda_ext",  # apex's setup.py
-    "--whole-bucket",  # benchmarks.index
+    "--file",  # Compose
+    *("--whole-bucket", "--only-nginx"),  # benchmarks.index
     "--no-build",  # benchmarks.new_recipes
 }
 
