@@ -1,6 +1,7 @@
 """The farm's queue, which Temporal holds: connect, submit, list, wait and cancel."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -53,8 +54,10 @@ def with_client(address: str | None, work: Callable[[Client], Awaitable[T]]) -> 
         try:
             client = await Client.connect(**settings)
         except (RuntimeError, ValueError) as error:
+            # The SDK prints its nested errors whole. The system's own words, if any, are the cause.
+            of_system = re.search(r'Os \{.*?message: "([^"]+)"', str(error))
             raise FarmError(
-                f"Cannot reach Temporal at {target}: {error}\n"
+                f"Cannot reach Temporal at {target}: {of_system[1] if of_system else error}\n"
                 "Check --temporal and the TEMPORAL_TLS_* variables, or start one with `wheelfarm farm`."
             ) from None
         try:
