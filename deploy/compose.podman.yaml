@@ -1,5 +1,5 @@
 # Give this after compose.yaml when the engine is Podman.
 services:
   worker:
-    # Compose sends `systempaths=unconfined` in a field that Podman 4.3 ignores. Docker refuses this name for it.
+    # Podman 4.3 ignores `systempaths=unconfined` when it comes from Compose. This is Podman's own option for it.
     security_opt: [unmask=ALL]

@@ -55,9 +55,10 @@ def with_client(address: str | None, work: Callable[[Client], Awaitable[T]]) -> 
             client = await Client.connect(**settings)
         except (RuntimeError, ValueError) as error:
             # The SDK prints its nested errors whole. The system's own words, if any, are the cause.
-            of_system = re.search(r'Os \{.*?message: "([^"]+)"', str(error))
+            os_error = re.search(r'Os \{.*?message: "([^"]+)"', str(error))
+            cause = os_error[1] if os_error else error
             raise FarmError(
-                f"Cannot reach Temporal at {target}: {of_system[1] if of_system else error}\n"
+                f"Cannot reach Temporal at {target}: {cause}\n"
                 "Check --temporal and the TEMPORAL_TLS_* variables, or start one with `wheelfarm farm`."
             ) from None
         try:

@@ -204,7 +204,11 @@ def test_temporal_is_reached_over_tls_with_a_client_certificate(rig, recipe, tmp
     [
         (["submit"], 2, "Name the recipes"),
         (["submit", "flash-attn", "--arch", "sm75"], 2, "Ampere"),
-        (["submit", TINY, "--temporal", "127.0.0.1:1"], 1, "Temporal at 127.0.0.1:1: Connection refused\n"),
+        (
+            ["submit", TINY, "--temporal", "127.0.0.1:1"],
+            1,
+            "Cannot reach Temporal at 127.0.0.1:1: Connection refused\n",
+        ),
         (["worker", "--name", "../up", "--gpus", "none"], 2, "cannot name a worker"),
         (["worker", "--no-compile", "--gpus", "none"], 2, "nothing to do"),
     ],

@@ -109,7 +109,7 @@ class Slots:
         return running < self.limit and running_on_machine < machine_limit
 
     def _jobs_on_own_cores(self, other: _Entry) -> int:
-        """The kernel moves the rest of that build's jobs to the cores that only it may use."""
+        """How many of another build's jobs need our cores. Linux runs the rest on cores that we lack."""
         return max(len(other.claims) - len(other.cpus - self._own.cpus), 0)
 
     def _busy_cores(self, others: list[_Entry]) -> int:

@@ -131,7 +131,7 @@ class FlagRules:
         # LDFLAGS cannot make that difference: it reaches every library of a build.
         if any(_TORCH_LIBRARY.fullmatch(option.name) for option in asked):
             enforced = [option for option in enforced if (option.value or option.name) not in _STATIC_RUNTIME]
-        # The relocations that this keeps refer to symbols, so the linker refuses to strip those.
+        # `-s` strips the symbols. The linker refuses that if it is to keep the relocations, which name them.
         if any("--emit-relocs" in argument for argument in arguments):
             enforced = [option for option in enforced if option.name != "-s"]
         # A link through nvcc makes device code too, so it needs the same targets and host compiler.
