@@ -172,6 +172,7 @@ class CompileJobs:
         if steps.compiled:
             seconds = sum(finished.cpu_seconds for finished in steps.compiled)
             memory = max(finished.peak_memory for finished in steps.compiled)
+            steps.job.is_partly_cached = steps.has_reused
             steps.job.took = time.monotonic() - steps.job.started
             self.note(f"{call.name}: {seconds:.1f} CPU-seconds, {memory >> 20} MiB")
             # With steps from the cache, the time does not tell what the whole file takes.

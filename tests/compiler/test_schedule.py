@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from farm.compiler.scheduler import capacity, costs
+from farm.compiler.scheduler.schedule import ScheduledJob, Scheduler
 from farm.compiler.scheduler.slots import Claim, Slots
 from tests.compiler.bench import bench, tiny_build
 from tests.support import eventually, running
@@ -123,6 +124,31 @@ def test_the_longest_file_starts_first_and_each_is_remembered(toolchain, objects
         assert [process.wait() for process in compiles] == [0, 0, 0]
     assert list(order) == ["long.c", "middle.c", "short.c"]
     assert costs.history(tiny_build())["long.c"].memory > 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("whole", "partly_cached", "seconds_left"),
+    [
+        pytest.param([], [10], 100, id="after an interruption"),
+        pytest.param([50], [10], 50, id="later in that build"),
+        pytest.param([], [10, 10], 10, id="a further architecture"),
+    ],
+)
+def test_the_time_left_follows_the_files_that_are_like_the_rest(whole, partly_cached, seconds_left):
+    def file(**outcome):
+        return ScheduledJob("kernel.cu", "batch", 100, Claim(memory=0), **outcome)
+
+    finished = [file(took=seconds) for seconds in whole]
+    finished += [file(took=seconds, is_partly_cached=True) for seconds in partly_cached]
+    seen = []
+    with closing(Slots(1)) as slots:
+        scheduler = Scheduler(slots, seen.append)
+        for job in finished:
+            with scheduler.tracking(job):
+                pass
+        with scheduler.tracking(file()), scheduler.dispatching():
+            eventually(lambda: seen)
+    assert seen[0].seconds_left == pytest.approx(seconds_left)
 
 
 def cicc():

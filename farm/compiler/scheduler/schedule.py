@@ -43,6 +43,8 @@ class ScheduledJob:
     cancelled: bool = False
     started: float = 0.0
     took: float | None = None
+    is_partly_cached: bool = False
+    """Whether `took` leaves out steps that came from the cache, such as the PTX."""
 
 
 @dataclass
@@ -152,6 +154,10 @@ class Scheduler:
     def _pace(self) -> float:
         """How long this machine has taken today, over what was expected."""
         timed = [job for job in self._jobs if job.took]
+        # An interrupted build leaves up to one half-made file in each slot.
+        # The next build finishes those quickly, which says nothing of its other files.
+        if sum(job.is_partly_cached for job in timed) <= self.slots.limit:
+            timed = [job for job in timed if not job.is_partly_cached]
         if not timed:
             return 1.0
         return sum(job.took or 0 for job in timed) / sum(job.seconds for job in timed)
