@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.sampling import Timing, build_of, timed
+from farm.catalog import Build
 from farm.combos import FALLBACK, Combination, Minor
 from farm.compiler.scheduler import costs
 from farm.fetch import tools
@@ -55,12 +56,21 @@ def from_cold(recipe: str, folder: Path) -> None:
     print(f"overhead: {build(recipe, FALLBACK, folder / 'again').wall:.1f} s")
 
 
+def seconds_of_each_file(first: Build) -> list[float]:
+    seconds = {name: cost.seconds for name, cost in costs.history(first).items()}
+    # For a file that it found in the cache, wholly or in part, the scheduler keeps the recipe's estimate.
+    estimates = costs.seconds_of(first, seconds, {})
+    if untimed := [name for name in seconds if seconds[name] == estimates[name]]:
+        sys.exit(f"These files came from the object cache, so they were never timed: {', '.join(untimed)}")
+    return list(seconds.values())
+
+
 def from_warm(recipe: str, folder: Path) -> None:
     """The first wheel's CPU time is its files', as the scheduler measured them, and the overhead."""
     first = build_of(recipe)
     if costs.estimates([first])[0].cached:
         sys.exit(f"The object cache lacks files of {first.label}. Build that first.")
-    files = [cost.seconds for cost in costs.history(first).values()]
+    files = seconds_of_each_file(first)
     print(f"{len(files)} files took {sum(files):.0f} s CPU")
     overhead = build(recipe, FALLBACK, folder / "store")
     further = [build(recipe, each, folder / "store") for each in MATRIX if each != FALLBACK]
