@@ -1,5 +1,6 @@
 """`stack`: list the stacks, and check one as a set."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ from farm.cli.output import findings, result
 from farm.errors import BadInput, FarmError
 
 if TYPE_CHECKING:
-    from farm.catalog import Selection
+    from farm.catalog import Build, Selection
     from farm.catalog.stacks import Stack
     from farm.store import Store
 
@@ -73,7 +74,6 @@ def verify(
 
 def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: Path) -> list[Path]:
     from farm import planning
-    from farm.combos.status import BuildStatus
     from farm.store.copying import fetch_wheels
 
     planned = planning.plan(stack.recipes, selection, store)
@@ -82,6 +82,16 @@ def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: 
         raise BadInput(
             f"Choose one combination of {stack.name}, such as {planned[0].build.combination.options}."
         )
-    if missing := [item.build.filename for item in planned if item.status == BuildStatus.MISSING]:
+    builds = [_as_stored(item.build, store) for item in planned]
+    if missing := [build.filename for build in builds if not store.record(build.filename)]:
         raise FarmError(f"{store.location} lacks {', '.join(missing)}. Build the stack first.")
-    return [file for item in planned for file in fetch_wheels(store, item.build.filenames, folder)]
+    return [file for build in builds for file in fetch_wheels(store, build.filenames, folder)]
+
+
+def _as_stored(build: "Build", store: "Store") -> "Build":
+    """A host's build is named for the host's glibc. Where the store lacks it, the managed one may serve."""
+    if not build.host or store.record(build.filename):
+        return build
+    managed = replace(build, host=None)
+    runs_on_the_host = managed.wheel.tag == build.wheel.tag and managed.wheel.glibc <= build.wheel.glibc
+    return managed if runs_on_the_host and store.record(managed.filename) else build

@@ -42,6 +42,13 @@ def test_the_gate_imports_the_set_in_one_process(built):
     assert findings[-1]["detail"] == "tiny, plain under torch 2.11.0+cu130; assertions that hold: 1"
 
 
+def test_a_host_checks_the_stored_wheels_that_a_managed_toolchain_built(built, as_host):
+    stack, store, _ = built
+    host = ["--toolchain", "host", "--arch", "sm90"]
+    findings = wheelfarm_json("stack", "verify", stack, *host, "--store", store, env=as_host)["findings"]
+    assert findings[-1]["detail"].startswith("tiny, plain under torch 2.11.0+cu130")
+
+
 def test_the_gate_refuses_a_set_that_is_incomplete_or_mixed(built, tiny_sm80_wheel, tmp_path):
     stack, _, (tiny, plain) = built
 
