@@ -6,7 +6,7 @@
 PYTHON has the user's torch, such as conda-forge's for CUDA 12.9. The wheel is installed into a throwaway
 environment that sees that torch. Downloads of toolchains are left out, by a first run that only fetches them.
 
-The real kernels take seven CPU-hours. So by default the pack is made from a copy of flash-attn that has the
+The real kernels take hours to compile. So by default the pack is made from a copy of flash-attn that has the
 real binding and no kernels. To parse cutlass alone takes half a minute a file, so only one file keeps all
 its includes. The pack is built with CUDA 12.8 and PyPI's torch 2.10, and FOLDER keeps its store, so that a
 second run only measures.
