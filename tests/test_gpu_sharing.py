@@ -12,6 +12,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.gpu
 
 # Only one case fits at a time. Each keeps its memory until the other processes have asked for theirs.
+# Both functions have parameters, because the plugins expect them of every test.
 CASES = """
 import time
 import pytest, torch

@@ -89,9 +89,13 @@ def _from_store(stack: "Stack", selection: "Selection", store: "Store", folder: 
 
 
 def _as_stored(build: "Build", store: "Store") -> "Build":
-    """A host's build is named for the host's glibc. Where the store lacks it, the managed one may serve."""
+    """The build whose wheel is taken from the store: this one, or else the managed toolchain's.
+
+    The two have different file names, since a wheel that a host builds is named for the host's glibc.
+    """
     if not build.host or store.record(build.filename):
         return build
     managed = replace(build, host=None)
+    # The tags differ if the host has an unusual torch, which the managed wheel was not built for.
     runs_on_the_host = managed.wheel.tag == build.wheel.tag and managed.wheel.glibc <= build.wheel.glibc
     return managed if runs_on_the_host and store.record(managed.filename) else build
